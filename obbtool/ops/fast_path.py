@@ -12,11 +12,11 @@ import numpy as np
 
 from obbtool.backends import Choice, Groups, Pairs, cpu, get_backend
 from obbtool.backends.host import argsort_descending
-from obbtool.core.arrays import Floats, Indices
-from obbtool.core.boxes import WIDTHS_2D
+from obbtool.core.arrays import Array, Floats, Indices
+from obbtool.core.boxes import BOX3D, WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS
 from obbtool.core.validation import MAX_MAGNITUDE
-from obbtool.ops.measures import TIE, at_least
+from obbtool.ops.measures import TIE, at_least, with_heights_last
 
 AREA_MODES = ("iou", "iof", "ios")
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
@@ -27,23 +27,24 @@ _MANY_BOXES = 1 << 19
 """NMS of this many boxes takes the general path, which reports its progress."""
 
 
-def try_iou(a: Any, b: Any, mode: str, aligned: bool, choice: Choice) -> Floats | None:
+def try_iou(a: Any, b: Any, box: str | None, mode: str, aligned: bool, choice: Choice) -> Array:
     """The result of `obbtool.iou`, or None if the general path is needed."""
-    if not (_is_plain(a) and _is_plain(b) and a.dtype is b.dtype and mode in AREA_MODES):
+    a, b = _for_core(a, box), _for_core(b, box)
+    if a is None or b is None or a.dtype is not b.dtype or mode not in AREA_MODES:
         return None
     pairs = len(a) if aligned else len(a) * len(b)
     if (len(a) != len(b)) if aligned else (8 * pairs > ALWAYS_FITS):
         return None
     backend = cpu_backend(choice, pairs <= _FEW_PAIRS)
-    a, b = cpu.as_contiguous(a), cpu.as_contiguous(b)
-    if backend is None or not backend.engine.are_valid_and_untangled(a, b, MAX_MAGNITUDE):
-        return None
-    return backend.overlaps(a, b, mode, aligned)
+    return None if backend is None else backend.overlaps(a, b, mode, aligned, MAX_MAGNITUDE)
 
 
-def try_pairs(a: Any, b: Any, mode: str, min_iou: float, choice: Choice) -> Pairs | None:
+def try_pairs(
+    a: Any, b: Any, box: str | None, mode: str, min_iou: float, choice: Choice
+) -> Pairs | None:
     """The result of `obbtool.iou_pairs`, or None if the general path is needed."""
-    if not (_is_plain(a) and _is_plain(b) and a.dtype is b.dtype and mode in AREA_MODES):
+    a, b = _for_core(a, box), _for_core(b, box)
+    if a is None or b is None or a.dtype is not b.dtype or mode not in AREA_MODES:
         return None
     backend = cpu_backend(choice, len(a) < _FEW_BOXES)
     a, b = cpu.as_contiguous(a), cpu.as_contiguous(b)
@@ -58,13 +59,15 @@ def try_nms(
     scores: Any,
     labels: Any,
     threshold: Any,
+    box: str | None,
     mode: str,
+    method: str,
     choice: Choice,
-    method: str = "hard",
 ) -> Indices | None:
     """The result of `obbtool.nms`, or None if the general path is needed."""
-    is_usual = isinstance(threshold, float) and mode in ("iou", "ios") and _is_plain(boxes)
-    if not (is_usual and suits_nms(len(boxes), threshold, method)):
+    if mode not in ("iou", "ios") or (boxes := _for_core(boxes, box)) is None:
+        return None
+    if not (isinstance(threshold, float) and suits_nms(len(boxes), threshold, method)):
         return None
     cutoff = threshold + TIE if boxes.dtype is _FLOAT64 else threshold
     return try_keep(boxes, mode, cutoff, scores, labels, method, choice)
@@ -90,24 +93,31 @@ def try_keep(
         return None
     ranking = argsort_descending(scores)
     # NaN and infinity are sorted to the ends.
-    if not (math.isfinite(scores[ranking[0]]) and math.isfinite(scores[ranking[-1]])):
+    if not math.isfinite(scores.item(ranking.item(0)) - scores.item(ranking.item(-1))):
         return None
-    options = cpu.MODES[mode], cutoff, method == "fast", MAX_MAGNITUDE
-    count = backend.engine.keep(cpu.as_contiguous(boxes), ranking, labels, *options)
+    boxes, is_fast = cpu.as_contiguous(boxes), method == "fast"
+    count = backend.engine.keep(
+        boxes, ranking, labels, cpu.MODES[mode], cutoff, is_fast, MAX_MAGNITUDE
+    )
     # The core moves the kept rows to the front of the ranking, or returns -1 to decline.
     return None if count < 0 else ranking[:count].copy()
 
 
-def _is_plain(boxes: Any) -> bool:
+def _for_core(boxes: Any, box: str | None) -> Array:
+    """A plain array of boxes in the core's layout. Anything else gives None."""
     if type(boxes) is not np.ndarray or boxes.ndim != 2:
-        return False
-    return (boxes.dtype is _FLOAT64 or boxes.dtype is _FLOAT32) and boxes.shape[1] in WIDTHS_2D
+        return None
+    if boxes.dtype is not _FLOAT64 and boxes.dtype is not _FLOAT32:
+        return None
+    if box is None:
+        return boxes if boxes.shape[1] in WIDTHS_2D else None
+    return with_heights_last(boxes) if box == BOX3D.name and boxes.shape[1] == 7 else None
 
 
 def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:
-    if type(values) is not np.ndarray or values.shape != boxes.shape[:1]:
+    if type(values) is not np.ndarray or values.ndim != 1 or len(values) != len(boxes):
         return False
-    return values.dtype.kind == kind and values.dtype.isnative and values.itemsize <= 8
+    return (dtype := values.dtype).kind == kind and dtype.isnative and dtype.itemsize <= 8
 
 
 def cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:

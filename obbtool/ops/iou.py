@@ -102,8 +102,7 @@ def iou(
     """
     if angle is not None:
         a, b = in_radians(angle, box, a=a, b=b)
-    values: Array = fast_path.try_iou(a, b, mode, aligned, backend) if box is None else None
-    if values is not None:
+    if (values := fast_path.try_iou(a, b, box, mode, aligned, backend)) is not None:
         return values
     tensor, measure = first_tensor(a, b), measure_named(mode)
     if tensor is not None and not is_compiling():
@@ -339,7 +338,7 @@ def _sparse_overlaps(
     measure, min_iou = measure_named(mode), as_in_range(min_iou, "min_iou", 0, 1)
     if angle is not None:
         a, b = in_radians(angle, box, a=a, b=b)
-    if box is None and (pairs := fast_path.try_pairs(a, b, mode, min_iou, backend)) is not None:
+    if (pairs := fast_path.try_pairs(a, b, box, mode, min_iou, backend)) is not None:
         return one_to_one(pairs, len(a), len(b)) if as_matches else pairs
     if (tensor := first_tensor(a, b)) is not None:
         from obbtool.ops.tensors.fast_path import try_as_arrays

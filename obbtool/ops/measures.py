@@ -44,6 +44,7 @@ TIE = 1e-9
 """A float64 overlap this near a threshold counts as equal to it, so all backends agree on ties."""
 _BLOCK_PAIRS, _MIN_BLOCK_ROWS = 1 << 18, 64
 """The size of a float64 block of a float32 matrix."""
+_HEIGHTS_LAST = np.array([0, 1, 3, 4, 6, 2, 5])
 
 
 class BoxGroups(NamedTuple):
@@ -120,7 +121,7 @@ class _IntersectionRatio:
 
     def for_native(self, boxes: Boxes, cutoff: float = 0) -> NativeInput:
         if boxes.kind.is_3d and not self._uses_footprints:
-            return NativeInput(boxes.numbers.take([0, 1, 3, 4, 6, 2, 5], 1), self._mode, cutoff)
+            return NativeInput(with_heights_last(boxes.numbers), self._mode, cutoff)
         return NativeInput(boxes.for_backend(), self._mode, cutoff)
 
     def handles_bad_boxes(self, a: Boxes, b: Boxes) -> bool:
@@ -262,6 +263,11 @@ def scoring_above(scores: Floats, threshold: float) -> Mask:
     """Which scores are above a threshold, compared in their dtype: float32's 0.3 equals 0.3."""
     with np.errstate(over="ignore"):
         return scores > scores.dtype.type(threshold)
+
+
+def with_heights_last(boxes_3d: Floats) -> Floats:
+    """Reorder the numbers of 3D boxes for a `NativeBackend`: the footprint, z and the height."""
+    return boxes_3d.take(_HEIGHTS_LAST, 1)
 
 
 def _is_native(boxes: Boxes, choice: Choice) -> bool:

@@ -49,8 +49,8 @@ from obbtool.io.options import READ_KEYWORDS, ClassScores, ReadOptions, Role, pa
 from obbtool.io.reading import Source
 from obbtool.ops.measures import measure_named
 from obbtool.ops.nms.engine import (
-    NmsOutcome,
     NmsRules,
+    kept_rows,
     pixel_inclusive_boxes,
     run_nms,
     run_nms_by_part,
@@ -273,30 +273,39 @@ def suppress_tables(
     with progress.stage(f"Running NMS on {plural(len(table), 'box')}"):
         images, labels = table.images.as_text().codes, table.labels.as_text()
         scenes = images * 0 if options.across_images else images
-        outcome = _run_nms(table, labels, scenes, options, backend)
-        if method.combine:
-            _refuse_unequal_polygons(table)
-            boxes, outcome = method.combine(table.shapes, outcome, labels.subdivide(scenes), models)
-            table = replace(table, geometry=BoxColumn(boxes))
-        kept = first_k_by_code(outcome.ranking(), images, options.keep_top_k)
-        table = replace(table, scores=outcome.scores)
-        del outcome  # The copy of the kept rows may need as much memory as the whole table.
+        table, ranking = _run_nms(table, labels, scenes, models, options, backend)
+        kept = first_k_by_code(ranking, images, options.keep_top_k)
+        del ranking  # The copy of the kept rows may need as much memory as the whole table.
         if len(kept) > _MANY_ROWS:
             release_freed_memory()
         return table[kept]
 
 
 def _run_nms(
-    table: Detections, labels: Names, scenes: Indices, options: NmsOptions, backend: Backend
-) -> NmsOutcome:
+    table: Detections,
+    labels: Names,
+    scenes: Indices,
+    models: Indices,
+    options: NmsOptions,
+    backend: Backend,
+) -> tuple[Detections, Indices]:
+    """The table with its new boxes and scores, and the rows to keep by descending score."""
     groups = scenes if options.class_agnostic else labels.subdivide(scenes)
-    geometry, scores = table.geometry, table.required_scores()
+    geometry, scores, method = table.geometry, table.required_scores(), options.rules.method
     if options.pixel_inclusive and not _pixel_inclusive_rule().should_skip(table):
         geometry = geometry.map(lambda rows, boxes: pixel_inclusive_boxes(boxes))
     if options.class_iou or options.class_score_threshold:
         parts = _split_by_class_rules(labels, options)
-        return run_nms_by_part(geometry.to_boxes(), scores, groups, parts, backend)
-    return run_nms(geometry.to_boxes(), scores, groups, options.rules, backend)
+        outcome = run_nms_by_part(geometry.to_boxes(), scores, groups, parts, backend)
+    elif method.changes_scores or method.combine:
+        outcome = run_nms(geometry.to_boxes(), scores, groups, options.rules, backend)
+    else:
+        return table, kept_rows(geometry.to_boxes(), scores, groups, options.rules, backend)
+    if method.combine:
+        _refuse_unequal_polygons(table)
+        boxes, outcome = method.combine(table.shapes, outcome, labels.subdivide(scenes), models)
+        table = replace(table, geometry=BoxColumn(boxes))
+    return replace(table, scores=outcome.scores), outcome.ranking()
 
 
 def _split_by_class_rules(labels: Names, options: NmsOptions) -> Iterator[tuple[Indices, NmsRules]]:

@@ -22,7 +22,7 @@ def outcome(call):
 def paths_agree(monkeypatch):
     def check(call):
         with monkeypatch.context() as patch:
-            patch.setattr(fast_path, "_is_plain", lambda boxes: False)
+            patch.setattr(fast_path, "_for_core", lambda boxes, box: None)
             patch.setattr(fast_path, "suits_nms", lambda *arguments: False)
             right = outcome(call)
         return outcome(call) == right
@@ -36,8 +36,8 @@ def paths_agree(monkeypatch):
 def test_the_paths_agree_on_valid_boxes(objects, kind, dtype, rng, paths_agree):
     boxes, scores = scenes.crowd(rng, objects, kind)
     boxes, labels = boxes.astype(dtype), rng.integers(-1, 2, len(boxes))
-    assert fast_path.try_iou(boxes, boxes, "iou", False, None) is not None
-    assert fast_path.try_nms(boxes, scores, labels, 0.5, "iou", None) is not None
+    assert fast_path.try_iou(boxes, boxes, None, "iou", False, None) is not None
+    assert fast_path.try_nms(boxes, scores, labels, 0.5, None, "iou", "hard", None) is not None
     for mode in "iou", "iof", "ios":
         assert paths_agree(lambda: obbtool.iou(boxes[:40], boxes[::2], mode=mode))  # noqa: B023
     assert paths_agree(lambda: obbtool.iou(boxes, boxes[::-1], aligned=True))
@@ -63,6 +63,17 @@ def test_the_paths_agree_when_one_number_is_invalid_or_extreme(kind, value, rng,
         assert paths_agree(lambda: obbtool.match(boxes, valid))
         assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.5))
         table[7, column] = before
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, -1, -0.0, 1e100, 1.1e100, 9])
+def test_the_paths_agree_on_3d_boxes(value, rng, paths_agree):
+    valid, scores = rng.uniform(1, 9, (20, 7)), rng.random(20)
+    for column in range(7):
+        boxes = valid.copy()
+        boxes[7, column] = value
+        assert paths_agree(lambda: obbtool.iou(valid, boxes, box="box3d"))  # noqa: B023
+        assert paths_agree(lambda: obbtool.match(boxes, valid, box="box3d"))  # noqa: B023
+        assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.1, box="box3d"))  # noqa: B023
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

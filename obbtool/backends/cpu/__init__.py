@@ -53,16 +53,18 @@ class CpuBackend(NativeBackend):
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return np.empty(shape, dtype)
 
-    def overlaps(self, a: Floats, b: Floats, mode: str, aligned: bool) -> Floats:
-        a, b = as_contiguous(a), as_contiguous(b)
+    def overlaps(
+        self, a: Floats, b: Floats, mode: str, aligned: bool, limit: float | None = None
+    ) -> Array:
+        """With a `limit` on their numbers, invalid boxes and doubtful quads give None."""
+        a, b, rows = as_contiguous(a), as_contiguous(b), len(a)
         if aligned:
-            self.engine.aligned(a, b, MODES[mode], out := np.empty(len(a), a.dtype))
-            return out
+            out = np.empty(rows, a.dtype)
+            return out if self.engine.aligned(a, b, MODES[mode], out, limit) else None
         # Fresh pages are already zeroed, so those where no boxes intersect are never written.
-        is_fresh = len(a) * len(b) * a.itemsize > _REUSED_BYTES
-        out = (np.zeros if is_fresh else np.empty)((len(a), len(b)), a.dtype)
-        self.engine.matrix(a, b, MODES[mode], is_fresh, out)
-        return out
+        is_fresh = rows * len(b) * a.itemsize > _REUSED_BYTES
+        out = (np.zeros if is_fresh else np.empty)((rows, len(b)), a.dtype)
+        return out if self.engine.matrix(a, b, MODES[mode], is_fresh, out, limit) else None
 
     def gradients(self, a: Floats, b: Floats, mode: str, needed: tuple[bool, bool]) -> Gradients:
         a, b = as_contiguous(a), as_contiguous(b)

@@ -119,16 +119,16 @@ def kept_rows(
     boxes: Boxes, scores: Floats, groups: Indices | None, rules: NmsRules, backend: Backend
 ) -> Indices:
     """The `ranking` of `run_nms`. The compiled core finds it in one call if the rules are plain."""
-    keeps_all_at_first = rules.score_threshold is None and not 0 <= rules.nms_top_k < len(boxes)
-    cutoff, method = above(rules.iou_threshold, boxes.dtype), rules.method.name
-    is_plain = keeps_all_at_first and rules.eta >= 1 and rules.measure.is_symmetric
+    count, threshold, method = len(boxes), rules.iou_threshold, rules.method.name
+    takes_all = rules.score_threshold is None and not 0 <= rules.nms_top_k < count
+    is_plain = takes_all and rules.eta >= 1 and rules.measure.is_symmetric
     if (
         is_plain
-        and fast_path.suits_nms(len(boxes), rules.iou_threshold, method)
+        and fast_path.suits_nms(count, threshold, method)
         and has_native_nms(backend, boxes, rules)
     ):
         rules.measure.check_suited(boxes)
-        native = rules.measure.for_native(untangle_boxes(boxes), cutoff)
+        native = rules.measure.for_native(untangle_boxes(boxes), above(threshold, boxes.dtype))
         if (kept := fast_path.try_keep(*native, scores, groups, method, backend)) is not None:
             return kept
     return run_nms(boxes, scores, groups, rules, backend).ranking()

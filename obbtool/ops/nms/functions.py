@@ -68,10 +68,9 @@ def nms(
     """
     if angle is not None:
         (boxes,) = in_radians(angle, box, boxes=boxes)
-    if box is None:
-        kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, mode, backend, method)
-        if kept is not None:
-            return kept
+    kept = fast_path.try_nms(boxes, scores, labels, iou_threshold, box, mode, method, backend)
+    if kept is not None:
+        return kept
     threshold = as_threshold(iou_threshold, "iou_threshold")
     _check_method(method)
     if first_tensor(boxes, scores) is None:

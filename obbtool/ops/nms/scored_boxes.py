@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from obbtool.backends.host import validate_boxes
 from obbtool.core.arrays import (
     Array,
     Floats,
@@ -20,7 +21,7 @@ from obbtool.core.arrays import (
 from obbtool.core.boxes import Boxes, BoxKind
 from obbtool.core.conventions import convert_angles
 from obbtool.core.errors import ObbError, quote
-from obbtool.core.validation import argument_locator, check_boxes, flatten_corners, has_corner_axis
+from obbtool.core.validation import flatten_corners, has_corner_axis
 from obbtool.ops.measures import scoring_above
 from obbtool.ops.nms.engine import NmsRules, pixel_inclusive_boxes
 from obbtool.ops.nms.methods import HARD
@@ -130,7 +131,7 @@ class ScoredBoxes(NamedTuple):
         return Boxes(self.boxes.reshape(-1, self.boxes.shape[2]), self.kind)
 
     def check_boxes(self) -> None:
-        check_boxes(self.flat_boxes, argument_locator("boxes", self.boxes.shape[:2]))
+        validate_boxes(self.flat_boxes, "boxes", self.boxes.shape[:2])
 
     def check_scores(self) -> None:
         if (infinite := namespace(self.scores).isinf(self.scores)).any():

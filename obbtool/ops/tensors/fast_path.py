@@ -31,13 +31,18 @@ def try_as_arrays(function: Callable[..., Any], inputs: tuple[Any, ...], choice:
 
 @untraced
 def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
+    arrays = []
     for value in inputs:
-        if value is not None and not (type(value) is Tensor and value.is_cpu):
-            return None
-    try:
-        arrays = [None if value is None else value.numpy() for value in inputs]
-    except (RuntimeError, TypeError):  # It needs a gradient, is lazy, or has a dtype NumPy lacks.
-        return None
+        if value is not None:
+            if type(value) is not Tensor or not value.is_cpu:
+                return None
+            if value.requires_grad and torch.is_grad_enabled():
+                return None
+            try:
+                value = value.numpy()
+            except (RuntimeError, TypeError):  # It is sparse or lazy, or NumPy lacks its dtype.
+                return None
+        arrays.append(value)
     if type(result := function(*arrays)) is np.ndarray:
         return torch.from_numpy(result)
     return [torch.from_numpy(part) for part in result]

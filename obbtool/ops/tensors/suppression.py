@@ -91,10 +91,9 @@ def _nms_on_backend(
     method: str,
     choice: Choice,
 ) -> Array:
-    if box is None:
-        kept = fast_path.try_nms(boxes, scores, labels, threshold, mode, choice, method)
-        if kept is not None:
-            return kept
+    kept = fast_path.try_nms(boxes, scores, labels, threshold, box, mode, method, choice)
+    if kept is not None:
+        return kept
     return run_plain_nms(boxes, scores, labels, threshold, box, mode, method, get_backend(choice))
 
 

@@ -33,20 +33,27 @@ class Engine {
     require(threads > 0, "at least one thread is needed");
   }
 
+  // With a `limit`, this and aligned() check the boxes first, and return whether they passed.
   template <class T>
-  void matrix(Rows<T> a, Rows<T> b, Mode mode, bool is_zeroed, Array<T, 2> out) const {
+  bool matrix(Rows<T> a, Rows<T> b, Mode mode, bool is_zeroed, Array<T, 2> out,
+              std::optional<double> limit) const {
     require(out.shape(0) == a.shape(0) && out.shape(1) == b.shape(0), "shapes differ");
+    if (limit && !are_valid_and_untangled(a, b, *limit)) return false;
     with_measure(a, b, b.shape(0), mode, 0, [&](const Measure<T>& measure) {
       overlap_matrix(shapes_of(a), shapes_of(b), measure, threads_, is_zeroed, out.data());
     });
+    return true;
   }
 
   template <class T>
-  void aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out) const {
+  bool aligned(Rows<T> a, Rows<T> b, Mode mode, Array<T, 1> out,
+               std::optional<double> limit) const {
     require(out.size() == a.shape(0) && out.size() == b.shape(0), "shapes differ");
+    if (limit && !are_valid_and_untangled(a, b, *limit)) return false;
     with_measure(a, b, 1, mode, 0, [&](const Measure<T>& measure) {
       overlap_aligned(shapes_of(a), shapes_of(b), measure, threads_, out.data());
     });
+    return true;
   }
 
   // A gradient whose output array has no columns is not computed.
@@ -117,15 +124,13 @@ class Engine {
                     Mode mode, double cutoff, bool is_fast, double limit) const {
     const std::size_t count = boxes.shape(0);
     require(ranking.size() == count && (!labels || labels->size() == count), "shapes differ");
+    require(count > 0, "a box is needed");
     require_below(Indices(ranking), count);
     if (!obb::are_valid_and_untangled(shapes_of(boxes), limit, threads_)) return -1;
-    const auto kept =
-        with_measure(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& measure) {
-          return kept_rows(shapes_of(boxes), ranking.data(), labels ? labels->data() : nullptr,
-                           measure, T(cutoff), is_fast, threads_);
-        });
-    std::copy(kept.begin(), kept.end(), ranking.data());
-    return kept.size();
+    return with_measure(boxes, boxes, count, mode, cutoff, [&](const Measure<T>& measure) {
+      return keep_rows(shapes_of(boxes), ranking.data(), labels ? labels->data() : nullptr, measure,
+                       T(cutoff), is_fast, threads_);
+    });
   }
 
  private:
@@ -153,13 +158,14 @@ class Engine {
 template <class T>
 void bind_precision(nb::class_<Engine>& engine) {
   const auto a = "a"_a.noconvert(), b = "b"_a.noconvert(), out = "out"_a.noconvert();
-  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, "is_zeroed"_a, out)
+  const auto limit = "limit"_a = nb::none();
+  engine.def("matrix", &Engine::matrix<T>, a, b, "mode"_a, "is_zeroed"_a, out, limit)
       .def("are_valid_and_untangled", &Engine::are_valid_and_untangled<T>, a, b, "limit"_a)
       .def("keep", &Engine::keep<T>, "boxes"_a.noconvert(), "ranking"_a.noconvert(),
            "labels"_a.none(), "mode"_a, "cutoff"_a, "is_fast"_a, "limit"_a)
       .def("soft_nms", &Engine::soft_nms<T>, "boxes"_a.noconvert(), "starts"_a, "mode"_a,
            "cutoff"_a, "sigma"_a, "floor"_a, "scores"_a, "decayed"_a.noconvert(), out)
-      .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out)
+      .def("aligned", &Engine::aligned<T>, a, b, "mode"_a, out, limit)
       .def("gradients", &Engine::gradients<T>, a, b, "values"_a.noconvert(), "mode"_a,
            "grad_a"_a.noconvert(), "grad_b"_a.noconvert())
       .def("pairs", &Engine::pairs<T>, a, "a_starts"_a, b, "b_starts"_a, "mode"_a, "cutoff"_a,

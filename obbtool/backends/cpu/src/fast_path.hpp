@@ -47,33 +47,36 @@ inline void sort_by_label(std::vector<std::int64_t>& rows, const std::int64_t* l
   rows = std::move(order);
 }
 
-// The rows that NMS keeps, in the order of `ranking`. If there are labels, a box suppresses
-// only boxes with the same label.
+// Runs NMS, moves the kept rows to the front of `ranking`, and returns their number. If there are
+// labels, a box suppresses only boxes with the same label. There must be at least one box.
 template <class T>
-std::vector<std::int64_t> kept_rows(Boxes<T> boxes, const std::int64_t* ranking,
-                                    const std::int64_t* labels, const Measure<T>& measure, T cutoff,
-                                    bool is_fast, std::size_t threads) {
+std::size_t keep_rows(Boxes<T> boxes, std::int64_t* ranking, const std::int64_t* labels,
+                      const Measure<T>& measure, T cutoff, bool is_fast, std::size_t threads) {
   const std::size_t count = boxes.count;
-  std::vector<std::int64_t> rows(ranking, ranking + count), starts{0};
-  if (labels && count) {
+  const auto suppressor = allocate<std::int64_t>(count);
+  if (labels) {
+    std::vector<std::int64_t> rows(ranking, ranking + count), starts{0}, by_place(count);
     sort_by_label(rows, labels);
     for (std::size_t i = 1; i < count; ++i) {
       if (labels[rows[i]] != labels[rows[i - 1]]) starts.push_back(i);
     }
+    starts.push_back(count);
+    const auto ranked = allocate<T>(count * boxes.width);
+    gather(boxes.numbers, boxes.width, rows.data(), count, ranked.get());
+    const Groups<T> groups{{ranked.get(), count, boxes.width}, starts.data(), starts.size() - 1};
+    suppress(groups, measure, {&cutoff, 1}, is_fast, threads, by_place.data());
+    for (std::size_t i = 0; i < count; ++i) suppressor[rows[i]] = rows[by_place[i]];
+  } else {
+    const std::int64_t starts[] = {0, std::int64_t(count)};
+    suppress<T>({boxes, starts, 1, ranking}, measure, {&cutoff, 1}, is_fast, threads,
+                suppressor.get());
   }
-  starts.push_back(count);
-  const auto ranked = allocate<T>(count * boxes.width);
-  gather(boxes.numbers, boxes.width, rows.data(), count, ranked.get());
-  const auto suppressor = allocate<std::int64_t>(count);
-  const Groups<T> groups{{ranked.get(), count, boxes.width}, starts.data(), starts.size() - 1};
-  suppress(groups, measure, {&cutoff, 1}, is_fast, threads, suppressor.get());
-
-  std::vector<char> is_kept(count);
-  for (std::size_t i = 0; i < count; ++i) is_kept[rows[i]] = suppressor[i] == std::int64_t(i);
   std::size_t kept = 0;
-  for (std::size_t i = 0; i < count; ++i) rows[kept] = ranking[i], kept += is_kept[ranking[i]];
-  rows.resize(kept);
-  return rows;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::int64_t row = ranking[kept] = ranking[i];
+    kept += suppressor[row] == row;
+  }
+  return kept;
 }
 
 }  // namespace obb

@@ -31,10 +31,14 @@ class Index {
 
   const Shapes<T>& shapes() const { return shapes_; }
 
-  std::vector<std::uint32_t> slots_by_row() const {
+  // The slot of each row, in the order of `ranking` if there is one.
+  std::vector<std::uint32_t> slots_of(const std::int64_t* ranking) const {
     std::vector<std::uint32_t> slots(count_);
     for (std::uint32_t slot = 0; slot < count_; ++slot) slots[shapes_.row(slot)] = slot;
-    return slots;
+    if (!ranking) return slots;
+    std::vector<std::uint32_t> ranked(count_);
+    for (std::size_t i = 0; i < count_; ++i) ranked[i] = slots[ranking[i]];
+    return ranked;
   }
 
   bool contains(std::size_t slot) const { return present_[slot / kBlock] >> slot % kBlock & 1; }

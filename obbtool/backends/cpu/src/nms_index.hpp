@@ -17,10 +17,10 @@ template <class T>
 class GreedyNms {
  public:
   // `suppressor` gets row numbers within this group, plus the offset `first`.
-  GreedyNms(Boxes<T> boxes, const Measure<T>& measure, Cutoffs<T> cutoffs, std::size_t threads,
-            std::int64_t first, std::int64_t* suppressor)
+  GreedyNms(Boxes<T> boxes, const std::int64_t* ranking, const Measure<T>& measure,
+            Cutoffs<T> cutoffs, std::size_t threads, std::int64_t first, std::int64_t* suppressor)
       : undecided_(boxes, measure, threads),
-        slots_(undecided_.slots_by_row()),
+        slots_(undecided_.slots_of(ranking)),
         max_overlap_(cutoffs.count > 1 ? boxes.count : 0),
         cutoffs_(cutoffs),
         threads_(threads),
@@ -119,7 +119,7 @@ class GreedyNms {
   }
 
   Index<T> undecided_;
-  std::vector<std::uint32_t> slots_;  // The slot of each row.
+  std::vector<std::uint32_t> slots_;  // The slot of each row, best first.
   // Each row's highest overlap with a kept row, which may still suppress it if the cutoff drops.
   std::vector<T> max_overlap_;
   std::vector<std::vector<Neighbour>> found_;  // For each piece of a round.
@@ -130,17 +130,16 @@ class GreedyNms {
   std::size_t kept_ = 0;
 };
 
-// Gives each row the first earlier row that overlaps it, plus `first`. Other rows are not written.
+// Gives each row the first better row that overlaps it, plus `first`. Other rows are not written.
 template <class T>
-void fast_nms(Boxes<T> boxes, const Measure<T>& measure, std::size_t threads, std::int64_t first,
-              std::int64_t* suppressor) {
+void fast_nms(Boxes<T> boxes, const std::int64_t* ranking, const Measure<T>& measure,
+              std::size_t threads, std::int64_t first, std::int64_t* suppressor) {
   Index<T> undecided(boxes, measure, threads);
-  const std::vector<std::uint32_t> slots = undecided.slots_by_row();
-  for (std::size_t row = 0; row < boxes.count; ++row) {
-    if (undecided.contains(slots[row])) undecided.remove(slots[row]);
-    undecided.search(undecided.shapes(), slots[row], [&](std::size_t slot, T) {
+  for (const std::uint32_t best : undecided.slots_of(ranking)) {
+    if (undecided.contains(best)) undecided.remove(best);
+    undecided.search(undecided.shapes(), best, [&](std::size_t slot, T) {
       undecided.remove(slot);
-      suppressor[undecided.shapes().row(slot)] = first + row;
+      suppressor[undecided.shapes().row(slot)] = first + undecided.shapes().row(best);
       return true;
     });
   }

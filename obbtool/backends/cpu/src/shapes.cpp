@@ -14,6 +14,7 @@ namespace obb {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr std::size_t kCacheLine = 64;
 
 // Writes the fields of one shape, converting each to T as the last step.
 template <class T>
@@ -92,8 +93,10 @@ template <class T>
 Blocks<T>::Blocks(std::size_t slots, int fields)
     : count_((slots + kBlock - 1) / kBlock),
       fields_(fields),
-      columns_(allocate<Column>(count_ * fields)) {
-  if (slots % kBlock) std::fill_n(&columns_[(count_ - 1) * fields], fields, Column{});
+      memory_(allocate<T>(count_ * stride() + kCacheLine / sizeof(T))) {
+  first_ = memory_.get() +
+           (0 - reinterpret_cast<std::uintptr_t>(memory_.get())) % kCacheLine / sizeof(T);
+  if (slots % kBlock) std::fill_n(block(count_ - 1), stride(), T{0});
   for (std::size_t i = slots; i < count_ * kBlock; ++i) ShapeWriter<T>(slot(i)).clear_bounds();
 }
 

@@ -18,17 +18,14 @@ class Blocks {
 
   std::size_t count() const { return count_; }
   std::size_t stride() const { return fields_ * kBlock; }
-  T* block(std::size_t i) const { return columns_[i * fields_].lanes; }
+  T* block(std::size_t i) const { return first_ + i * stride(); }
   T* slot(std::size_t i) const { return block(i / kBlock) + i % kBlock; }
 
  private:
-  struct alignas(64) Column {
-    T lanes[kBlock];
-  };
-
   std::size_t count_;
   int fields_;
-  std::unique_ptr<Column[]> columns_;
+  std::unique_ptr<T[]> memory_;
+  T* first_;  // Aligned to a cache line. An aligned allocation would be slow for a few shapes.
 };
 
 // The form in which shapes are stored, and the kernels that prepare them.

@@ -103,9 +103,10 @@ void suppress(Groups<T> groups, const Measure<T>& measure, Cutoffs<T> cutoffs, b
   for_each_group(groups, threads, [&](std::size_t g, std::size_t group_threads) {
     const std::int64_t first = groups.starts[g];
     if (groups[g].count == 1) return;
-    if (is_fast) return fast_nms(groups[g], measure, group_threads, first, suppressor + first);
-    GreedyNms<T>(groups[g], measure.with_cutoff_margin(), cutoffs, group_threads, first,
-                 suppressor + first)
+    if (is_fast)
+      return fast_nms(groups[g], groups.ranking, measure, group_threads, first, suppressor + first);
+    GreedyNms<T>(groups[g], groups.ranking, measure.with_cutoff_margin(), cutoffs, group_threads,
+                 first, suppressor + first)
         .run();
   });
 }

@@ -16,6 +16,8 @@ struct Groups {
   Boxes<T> boxes;
   const std::int64_t* starts;
   std::size_t count;
+  // For NMS of a single group whose rows are not sorted: the rows, best first.
+  const std::int64_t* ranking = nullptr;
 
   Boxes<T> operator[](std::size_t g) const { return boxes.slice(starts[g], starts[g + 1]); }
 };

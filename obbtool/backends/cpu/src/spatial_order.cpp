@@ -69,35 +69,36 @@ void distribute(Centre* centres, Centre* scratch, std::size_t count, int keys,
   std::vector<std::uint32_t> cursor(keys + 1);
   for (std::size_t i = 0; i < count; ++i) ++cursor[centres[i].key + 1];
   std::partial_sum(cursor.begin(), cursor.end(), cursor.begin());
-  for (std::size_t i = 0; i < count; ++i) scratch[cursor[centres[i].key]++] = centres[i];
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint32_t place = cursor[centres[i].key]++;
+    scratch[place] = centres[i], order[place] = centres[i].row;
+  }
   std::size_t begin = 0;
   for (int key = 0; key < keys; begin = cursor[key++]) {
+    if (cursor[key] - begin <= kBlock) continue;
     sort_along_curve(scratch + begin, centres + begin, cursor[key] - begin, order + begin);
   }
 }
 
 // Lays a grid over these centres only, then a finer grid over each crowded cell. A distant outlier
 // costs one more pass. With a fixed grid, it would push all the other boxes into one cell.
+// `order` already lists the centres' rows, and stays as it is if they are all at one point.
 void sort_along_curve(Centre* centres, Centre* scratch, std::size_t count, std::uint32_t* order) {
-  if (count > kBlock) {
-    double left = centres->x, right = left, top = centres->y, bottom = top;
-    for (const Centre* centre = centres; centre < centres + count; ++centre) {
-      left = std::min(left, centre->x), right = std::max(right, centre->x);
-      top = std::min(top, centre->y), bottom = std::max(bottom, centre->y);
-    }
-    const double cells_per_unit = (kCurveSide - 0.5) / std::max(right - left, bottom - top);
-    if (std::isnormal(cells_per_unit)) {
-      int coarser = 0;  // A few centres do not need the whole grid.
-      while (kCurve.size() >> coarser > count) coarser += 2;
-      for (Centre* centre = centres; centre < centres + count; ++centre) {
-        const int column = cell((centre->x - left) * cells_per_unit);
-        const int row = cell((centre->y - top) * cells_per_unit);
-        centre->key = kCurve[row * kCurveSide + column] >> coarser;
-      }
-      return distribute(centres, scratch, count, static_cast<int>(kCurve.size()) >> coarser, order);
-    }
+  double left = centres->x, right = left, top = centres->y, bottom = top;
+  for (const Centre* centre = centres; centre < centres + count; ++centre) {
+    left = std::min(left, centre->x), right = std::max(right, centre->x);
+    top = std::min(top, centre->y), bottom = std::max(bottom, centre->y);
   }
-  for (std::size_t i = 0; i < count; ++i) order[i] = centres[i].row;
+  const double cells_per_unit = (kCurveSide - 0.5) / std::max(right - left, bottom - top);
+  if (!std::isnormal(cells_per_unit)) return;
+  int coarser = 0;  // A few centres do not need the whole grid.
+  while (kCurve.size() >> coarser > count) coarser += 2;
+  for (Centre* centre = centres; centre < centres + count; ++centre) {
+    const int column = cell((centre->x - left) * cells_per_unit);
+    const int row = cell((centre->y - top) * cells_per_unit);
+    centre->key = kCurve[row * kCurveSide + column] >> coarser;
+  }
+  distribute(centres, scratch, count, static_cast<int>(kCurve.size()) >> coarser, order);
 }
 
 struct Elongation {
@@ -166,10 +167,8 @@ template <class T>
 std::vector<std::uint32_t> spatial_order(Boxes<T> boxes) {
   const std::size_t count = boxes.count;
   std::vector<std::uint32_t> order(count);
-  if (count <= kBlock) {
-    std::iota(order.begin(), order.end(), 0);
-    return order;
-  }
+  std::iota(order.begin(), order.end(), 0);
+  if (count <= kBlock) return order;
   const auto memory = allocate<Centre>(2 * count);
   Centre *centres = memory.get(), *scratch = centres + count;
   for (std::size_t row = 0; row < count; ++row) centres[row] = locate(boxes[row], row);
