@@ -30,11 +30,12 @@ def outcome(call, *tensors):
 
 
 @pytest.mark.parametrize("side", [20, -1, np.nan])
-@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "int32", "bool"])
 @pytest.mark.parametrize("name", CALLS)
 def test_the_result_is_the_same_as_through_the_operators(name, dtype, side, rng):
-    boxes, scores = (torch.tensor(part).to(getattr(torch, dtype)) for part in scenes.crowd(rng, 4))
+    boxes, scores = scenes.crowd(rng, 4)
     boxes[4, 2] = side
+    boxes, scores = (torch.tensor(part).to(getattr(torch, dtype)) for part in (boxes, scores))
     found = outcome(CALLS[name], boxes, scores)
     with torch.device("cpu"):  # A mode has to see every operator.
         right = outcome(CALLS[name], boxes, scores)

@@ -81,3 +81,20 @@ def test_the_paths_agree_on_an_overlap_equal_to_the_threshold(dtype, paths_agree
     boxes, scores = np.array([[0, 0, 10, 1], [0, 0, 3, 1]], dtype), np.array([0.9, 0.8])
     assert paths_agree(lambda: obbtool.nms(boxes, scores, 0.3))
     assert obbtool.nms(boxes, scores, 0.3).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("labels", [[7], [0, 2047, 2048, 1 << 22], [-(1 << 63), 0, (1 << 63) - 1]])
+def test_identical_boxes_leave_the_best_of_each_label(labels, rng):
+    labels, scores = rng.choice(labels, 50), rng.random(50)
+    best = [np.where(labels == label, scores, 0).argmax() for label in set(labels)]
+    kept = obbtool.nms(np.tile([0.0, 0, 4, 2], (50, 1)), scores, 0.5, labels=labels)
+    assert kept.tolist() == sorted(best, key=lambda row: -scores[row])
+
+
+@pytest.mark.parametrize(
+    ("widths", "dtype", "mode"),
+    [((7, 5), "float64", "iou"), ((5, 5), "float32", "probiou"), ((4, 4), "float64", "probiou")],
+)
+def test_the_core_refuses_boxes_that_its_kernels_would_misread(widths, dtype, mode, backend):
+    with pytest.raises(ValueError, match=r"3D|rboxes in float64"):
+        backend.overlaps(*(np.ones((3, width), dtype) for width in widths), mode, False)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from obbtool.backends import Choice, FusedBackend, backend_for
 from obbtool.core.boxes import WIDTHS_2D
-from obbtool.core.errors import ALWAYS_FITS
+from obbtool.core.errors import ALWAYS_FITS, ObbError
 from obbtool.ops.fast_path import AREA_MODES, cpu_backend
 from obbtool.ops.tensors.registration import is_intercepted, needs_the_dispatcher, untraced
 
@@ -24,13 +24,11 @@ def try_as_arrays(function: Callable[..., Any], inputs: tuple[Any, ...], choice:
     An input may also be None. Several results give a list. Returns None if the general path is
     needed.
     """
-    if is_intercepted(inputs) or cpu_backend(choice, is_small=True) is None:
-        return None
-    return _call_with_arrays(function, inputs)
+    return None if is_intercepted(inputs) else _call_with_arrays(function, inputs, choice)
 
 
 @untraced
-def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
+def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...], choice: Choice) -> Any:
     arrays = []
     for value in inputs:
         if value is not None:
@@ -43,7 +41,13 @@ def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...]) -> 
             except (RuntimeError, TypeError):  # It is sparse or lazy, or NumPy lacks its dtype.
                 return None
         arrays.append(value)
-    if type(result := function(*arrays)) is np.ndarray:
+    if cpu_backend(choice, is_small=True) is None:
+        return None
+    try:
+        result = function(*arrays)
+    except ObbError:  # The general path words the error in torch's terms.
+        return None
+    if type(result) is np.ndarray:
         return torch.from_numpy(result)
     return [torch.from_numpy(part) for part in result]
 

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <vector>
 
 #include "boxes.hpp"
@@ -28,23 +27,23 @@ bool are_valid_and_untangled(Boxes<T> boxes, double limit, std::size_t threads) 
   return all;
 }
 
-// Sorts one or more rows stably by their labels.
+// Sorts all the rows stably by their labels, with a counting sort for each digit.
 inline void sort_by_label(std::vector<std::int64_t>& rows, const std::int64_t* labels) {
+  constexpr std::uint64_t kDigitBits = 11, kDigit = (1 << kDigitBits) - 1;
   const std::size_t count = rows.size();
-  std::vector<std::int64_t> codes(count), order(count);
-  for (std::size_t i = 0; i < count; ++i) codes[i] = labels[rows[i]];
-  const auto [lowest, highest] = std::minmax_element(codes.begin(), codes.end());
+  const auto [lowest, highest] = std::minmax_element(labels, labels + count);
   const std::uint64_t first = *lowest, range = std::uint64_t(*highest) - first;
-  if (range < 16 * count) {
-    for (std::int64_t& code : codes) code = code - first;
-    counting_argsort(codes.data(), count, range + 1, order.data());
-  } else {
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](auto a, auto b) { return codes[a] < codes[b]; });
+  std::vector<std::int64_t> digits(count), order(count);
+  for (std::uint64_t shift = 0; shift < 64 && range >> shift; shift += kDigitBits) {
+    const std::uint64_t last = std::min(range >> shift, kDigit);
+    for (std::size_t i = 0; i < count; ++i) {
+      // The minimum matters only if another thread changes a label.
+      digits[i] = std::min((std::uint64_t(labels[rows[i]]) - first) >> shift & kDigit, last);
+    }
+    counting_argsort(digits.data(), count, last + 1, order.data());
+    for (std::int64_t& place : order) place = rows[place];
+    rows.swap(order);
   }
-  for (std::int64_t& position : order) position = rows[position];
-  rows = std::move(order);
 }
 
 // Runs NMS, moves the kept rows to the front of `ranking`, and returns their number. If there are

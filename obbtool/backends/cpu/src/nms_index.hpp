@@ -50,7 +50,7 @@ class GreedyNms {
   static constexpr std::size_t kMinSearchAhead = 256, kPiece = 64, kMaxNeighbours = 256;
 
   struct Neighbour {
-    std::uint32_t slot;
+    std::uint32_t slot, row;  // The row is looked up during the search, while it is in cache.
     T overlap;
   };
 
@@ -76,10 +76,11 @@ class GreedyNms {
       neighbours.clear();
       for (std::size_t i = begin; i < end; ++i) {
         Candidate& candidate = round[static_cast<std::uint32_t>(by_slot[i])];
+        if (i + 1 < end) undecided_.shapes().prefetch_block((by_slot[i + 1] >> 32) / kBlock);
         candidate.begin = neighbours.size();
         const bool is_complete = undecided_.search(
             undecided_.shapes(), candidate.slot, [&](std::size_t slot, T overlap) {
-              neighbours.push_back({static_cast<std::uint32_t>(slot), overlap});
+              neighbours.push_back({std::uint32_t(slot), std::uint32_t(row_of(slot)), overlap});
               return neighbours.size() - candidate.begin < kMaxNeighbours;
             });
         candidate.end = neighbours.size();
@@ -97,8 +98,7 @@ class GreedyNms {
     if (kept_ && !max_overlap_.empty() && max_overlap_[row] > cutoffs_.after(kept_)) return true;
     suppressor_[row] = first_ + row;
     const T cutoff = cutoffs_.after(++kept_);
-    const auto on_overlap = [&](std::size_t slot, T overlap) {
-      const std::size_t other = row_of(slot);
+    const auto on_overlap = [&](std::size_t slot, std::size_t other, T overlap) {
       if (max_overlap_.empty() || overlap > cutoff) {
         undecided_.remove(slot);
       } else if (overlap > max_overlap_[other]) {
@@ -109,11 +109,14 @@ class GreedyNms {
       suppressor_[other] = first_ + row;
       return true;
     };
-    if (!candidate.neighbours)
-      return undecided_.search(undecided_.shapes(), candidate.slot, on_overlap);
+    if (!candidate.neighbours) {
+      return undecided_.search(
+          undecided_.shapes(), candidate.slot,
+          [&](std::size_t slot, T overlap) { return on_overlap(slot, row_of(slot), overlap); });
+    }
     for (std::size_t k = candidate.begin; k < candidate.end; ++k) {
-      const auto [slot, overlap] = (*candidate.neighbours)[k];
-      if (undecided_.contains(slot)) on_overlap(slot, overlap);
+      const auto [slot, other, overlap] = (*candidate.neighbours)[k];
+      if (undecided_.contains(slot)) on_overlap(slot, other, overlap);
     }
     return true;
   }

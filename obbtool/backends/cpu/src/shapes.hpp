@@ -7,6 +7,7 @@
 
 #include "boxes.hpp"
 #include "kernels.hpp"
+#include "memory.hpp"
 
 namespace obb {
 
@@ -20,6 +21,10 @@ class Blocks {
   std::size_t stride() const { return fields_ * kBlock; }
   T* block(std::size_t i) const { return first_ + i * stride(); }
   T* slot(std::size_t i) const { return block(i / kBlock) + i % kBlock; }
+
+  void prefetch_block(std::size_t i) const {
+    for (int field = 0; field < fields_; ++field) prefetch(block(i) + field * kBlock, kBlock);
+  }
 
  private:
   std::size_t count_;
