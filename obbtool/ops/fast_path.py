@@ -117,7 +117,8 @@ def _for_core(boxes: Any, box: str | None) -> Array:
 def _is_one_per_box(values: Any, boxes: Floats, kind: str) -> bool:
     if type(values) is not np.ndarray or values.ndim != 1 or len(values) != len(boxes):
         return False
-    return (dtype := values.dtype).kind == kind and dtype.isnative and dtype.itemsize <= 8
+    dtype: np.dtype[Any] = values.dtype
+    return dtype.kind == kind and dtype.isnative and dtype.itemsize <= 8
 
 
 def cpu_backend(choice: Choice, is_small: bool) -> cpu.CpuBackend | None:
