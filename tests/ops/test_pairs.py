@@ -81,3 +81,12 @@ def test_an_empty_side_has_no_pairs():
 def test_min_iou_is_checked_before_any_file_is_read(function, min_iou):
     with pytest.raises(OptionError, match="min_iou"):
         function("missing.jsonl", "missing.jsonl", min_iou=min_iou)
+
+
+@pytest.mark.parametrize("origin", [0, 4e6])
+@pytest.mark.parametrize("shift", [(2, 0), (-2, 0), (0, 2), (0, -2)])
+def test_the_search_finds_boxes_that_cover_exactly_the_minimum_fraction(shift, origin):
+    corners = origin + 100 * np.argwhere(np.ones((20, 20)))
+    a = np.float32(np.hstack([corners, corners + 8]))
+    pairs = obbtool.iou_pairs(a, a + np.float32(shift * 2), mode="iof", min_iou=0.75)
+    assert pairs.a.tolist() == pairs.b.tolist() == list(range(400))

@@ -60,7 +60,11 @@ class Index {
   // returns false.
   template <class Callback>
   bool search(const Shapes<T>& probes, std::size_t probe, const Callback& on_overlap) const {
-    if (!levels_.empty()) return descend(levels_.size() - 1, 0, probes, probe, on_overlap);
+    if (!levels_.empty()) {
+      T bounds[(kBottom + 1) * kBlock];
+      measure_.write_inner_bounds(probes.slot(probe), bounds);
+      return descend(levels_.size() - 1, 0, bounds, probes, probe, on_overlap);
+    }
     for (std::size_t block = 0; block < present_.size(); ++block) {
       if (present_[block] && !search_leaf(block, probes, probe, on_overlap)) return false;
     }
@@ -88,11 +92,10 @@ class Index {
   }
 
   template <class Callback>
-  bool descend(std::size_t height, std::size_t block, const Shapes<T>& probes, std::size_t probe,
-               const Callback& on_overlap) const {
+  bool descend(std::size_t height, std::size_t block, const T* bounds, const Shapes<T>& probes,
+               std::size_t probe, const Callback& on_overlap) const {
     const Level& level = levels_[height];
-    const Mask near =
-        measure_.kernels.intersecting_bounds(probes.slot(probe), level.bounds.block(block));
+    const Mask near = measure_.kernels.intersecting_bounds(bounds, level.bounds.block(block));
     return all_lanes(near & level.present[block], [&](int lane) {
       const std::size_t node = block * kBlock + lane;
       if (!level.strips.empty()) {
@@ -100,7 +103,7 @@ class Index {
         if (!strip.intersects(ShapeView<T>(probes, probe, measure_.form).project(strip)))
           return true;
       }
-      return height ? descend(height - 1, node, probes, probe, on_overlap)
+      return height ? descend(height - 1, node, bounds, probes, probe, on_overlap)
                     : search_leaf(node, probes, probe, on_overlap);
     });
   }

@@ -116,6 +116,23 @@ class Measure : public Layout<T> {
     return kernels.block_by_volume(spec_, a.block(block), b.block(block), 1, above, out);
   }
 
+  // Writes bounds that intersect those of every shape that overlaps `a` by more than the cutoff.
+  // Such a shape covers that fraction of a's area, so it reaches some way into a's bounding box.
+  // The new bounds may be inverted, and a shape must then span the gap.
+  void write_inner_bounds(const T* a, T* bounds) const {
+    const auto at = [&](int field) { return a[field * kBlock]; };
+    const bool applies =
+        (spec_.mode == Mode::iou || spec_.mode == Mode::iof) && std::isfinite(at(kSpan));
+    const T min_area = applies ? (spec_.cutoff - T(1e-3)) * at(kArea) : 0;
+    for (const int axis : {0, 1}) {
+      const T low = at(kLeft + axis), high = at(kRight + axis);
+      const T rounding = (std::abs(low) + std::abs(high)) * (4 * Precision<T>::roundoff);
+      const T depth = std::max(T{0}, min_area / (at(kBottom - axis) - at(kTop - axis)) - rounding);
+      bounds[(kLeft + axis) * kBlock] = low + depth,
+                              bounds[(kRight + axis) * kBlock] = high - depth;
+    }
+  }
+
   const Interrupt& interrupt;
 
  private:
