@@ -106,15 +106,16 @@ def iou(
         return values
     tensor, measure = first_tensor(a, b), measure_named(mode)
     if tensor is not None and not is_compiling():
-        from obbtool.ops.tensors.fast_path import try_as_arrays, try_iou_matrix
+        from obbtool.ops.tensors.fast_path import try_aligned_iou, try_as_arrays, try_iou_matrix
 
         if tensor.is_cpu:
             of_arrays = partial(
                 iou, mode=mode, box=box, aligned=aligned, check=check, backend=backend
             )
             values = try_as_arrays(of_arrays, (a, b), backend)
-        if values is None and box is None and not aligned:
-            values = try_iou_matrix(a, b, mode, check, backend)
+        if values is None and box is None:
+            try_tensors = try_aligned_iou if aligned else try_iou_matrix
+            values = try_tensors(a, b, mode, check, backend)
         if values is not None:
             return values
     a, b = _read_if_path(a, box), _read_if_path(b, box)

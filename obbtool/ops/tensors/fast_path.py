@@ -14,7 +14,10 @@ from torch import Tensor
 from obbtool.backends import Choice, FusedBackend, backend_for
 from obbtool.core.boxes import WIDTHS_2D
 from obbtool.core.errors import ALWAYS_FITS, ObbError
+from obbtool.ops.checking import ALIGNED
 from obbtool.ops.fast_path import AREA_MODES, cpu_backend
+from obbtool.ops.host_arrays import are_on_host
+from obbtool.ops.tensors.overlap import differentiable_area_ratios
 from obbtool.ops.tensors.registration import is_intercepted, needs_the_dispatcher, untraced
 
 
@@ -50,6 +53,17 @@ def _call_with_arrays(function: Callable[..., Any], inputs: tuple[Any, ...], cho
     if type(result) is np.ndarray:
         return torch.from_numpy(result)
     return [torch.from_numpy(part) for part in result]
+
+
+def try_aligned_iou(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | None:
+    """Aligned overlaps of CPU tensors, with gradients. It is None for unusual or invalid input."""
+    if not (_is_plain(a) and _is_plain(b) and mode in AREA_MODES and are_on_host(a, b)):
+        return None
+    if a.dtype is not b.dtype or a.ndim != 2 or a.shape[:-1] != b.shape[:-1]:
+        return None
+    # A bad box gives NaN. The general path then names it.
+    values: Tensor = differentiable_area_ratios(a, b, mode, ALIGNED, choice)
+    return None if check and np.isnan(values.detach().numpy()).any() else values
 
 
 def try_iou_matrix(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> Tensor | None:
