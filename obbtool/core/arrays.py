@@ -125,7 +125,7 @@ def new_empty(other: Array, shape: tuple[int, ...]) -> Array:
 
 def to_numpy(array: Array) -> NDArray[Any]:
     """Convert to NumPy. bfloat16, which NumPy lacks, becomes float32."""
-    if not is_tensor(array):
+    if type(array) is np.ndarray or not is_tensor(array):
         return np.asarray(array)
     if (torch := sys.modules["torch"]).jit.is_tracing():
         raise ObbError(
@@ -133,7 +133,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
             "outside the traced function."
         )
     tensor = array.float() if array.dtype == torch.bfloat16 else array
-    values: NDArray[Any] = detach(tensor).cpu().numpy()
+    values: NDArray[Any] = tensor.numpy(force=True)
     return values
 
 

@@ -424,26 +424,29 @@ class Detections:
 _Table = TypeVar("_Table", bound=Detections)
 _BOX_KEYS, _MASKS_KEY = ("boxes", "bboxes"), "masks"
 _COLUMN_KEYS = tuple(inspect.signature(Detections.from_arrays).parameters)[len(_BOX_KEYS) :]
+_OTHER_KEYS = frozenset([*_COLUMN_KEYS, _MASKS_KEY])
 
 
 def has_fields(value: object) -> bool:
     """Whether this is a dict, or one of mmengine's containers, such as `InstanceData`."""
-    return isinstance(value, Mapping) or hasattr(value, "metainfo_keys")
+    return isinstance(value, (dict, Mapping)) or hasattr(value, "metainfo_keys")
 
 
 def array_arguments(fields: Any, name: str) -> dict[str, Any]:
     """Return the arguments of `Detections.from_arrays` that a dict or an `InstanceData` holds."""
-    arguments = {key: value for key, value in fields.items() if key != _MASKS_KEY}
-    others = [key for key in arguments if key not in _COLUMN_KEYS]
-    if len(others) != 1 or others[0] not in _BOX_KEYS:
+    arguments = dict(fields.items())
+    others = arguments.keys() - _OTHER_KEYS
+    if len(others) != 1 or (key := others.pop()) not in _BOX_KEYS:
         raise ObbError(
             f"{name} has the keys [{quote_list(fields.keys(), 9)}]. Give one dict with the key "
             "'boxes' or 'bboxes', such as mmdet's `pred_instances`, and optionally "
             f"{quote_list(_COLUMN_KEYS, 9)}. Remove any other key."
         )
-    if _MASKS_KEY in fields:
+    if _MASKS_KEY in arguments:
+        del arguments[_MASKS_KEY]
         warn(f"{name}: the masks were left out; only the boxes are read.")
-    return {"boxes": _unwrap_mmdet_boxes(arguments.pop(others[0])), **arguments}
+    arguments["boxes"] = _unwrap_mmdet_boxes(arguments.pop(key))
+    return arguments
 
 
 def _unwrap_mmdet_boxes(boxes: Any) -> Any:

@@ -17,7 +17,6 @@ from obbtool.core.arguments import check_one_per_box
 from obbtool.core.arrays import Indices, to_numpy
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import Boxes
-from obbtool.core.coordinates import MAX_DEGREES
 from obbtool.core.detections import Detections
 from obbtool.core.names import Name, Names, as_names
 from obbtool.core.units import MAX_NORMALISED, Unit, infer_unit_assuming_pixels, parse_unit
@@ -27,6 +26,7 @@ from obbtool.io.tables.keys import COCO_CROWD_KEY
 _EXTRAS = frozenset([COCO_CROWD_KEY, "area"])
 _COLUMNS = frozenset(["labels", "scores", "difficult"])
 _KEYS = _COLUMNS | {"boxes", "box", "angle", "unit", "images", "extras"}
+_MAX_LONGITUDE = 180
 _NEAR_ORIGIN = 50_000
 """Boxes whose numbers are all below this are not on a map in metres."""
 
@@ -127,16 +127,16 @@ def _copy(
     numbers = np.array(to_numpy(boxes.numbers), order="C")
     count, is_truth = len(numbers), truth_images is None
 
-    given = {key: arguments[key] for key in arguments if key in _COLUMNS}
-    if extras := arguments.get("extras"):
-        if not _EXTRAS.issuperset(extras):
-            return None
-        given.update(extras)
-    columns = {}
-    for key, values in given.items():
-        if (column := _copy_column(key, values)) is None or column.shape != (count,):
-            return None
-        columns[key] = column
+    extras = arguments.get("extras") or {}
+    if not _EXTRAS.issuperset(extras):
+        return None
+    columns, dtypes = {}, []
+    for key, values in (*arguments.items(), *extras.items()):
+        if key in _COLUMNS or key in extras:
+            if (column := _copy_column(key, values)) is None or column.shape != (count,):
+                return None
+            columns[key] = column
+            dtypes.append((key, column.dtype))
 
     names: Sequence[Name] = (None,)
     codes = None
@@ -151,12 +151,14 @@ def _copy(
 
     unit = None if arguments.get("unit") is None else parse_unit(arguments["unit"])
     if is_truth and count:
-        # Invalid detections are false positives, but invalid ground truth is an error.
         boxes = boxes.with_numbers(numbers)
-        if "scores" in columns or not (are_surely_valid(boxes) or are_valid(boxes).all()):
+        is_usual = _are_usual_pixels(boxes)
+        # Invalid detections are false positives, but invalid ground truth is an error.
+        if "scores" in columns or not (
+            is_usual or are_surely_valid(boxes) or are_valid(boxes).all()
+        ):
             return None
-        unit = unit or _infer_unit(boxes, codes, names)
-    dtypes = [(key, column.dtype) for key, column in columns.items()]
+        unit = unit or (Unit.PIXELS if is_usual else _infer_unit(boxes, codes, names))
     layout = (boxes.kind.name, unit, numbers.shape[1], numbers.dtype, dtypes) if count else None
     return _Arrays(numbers, columns, codes, layout), names
 
@@ -178,13 +180,18 @@ def _copy_column(key: str, values: Any) -> NDArray[Any] | None:
     return column if column.dtype.kind in "iu" else None
 
 
+def _are_usual_pixels(boxes: Boxes) -> bool:
+    """A quick test that the boxes are valid, and cannot be taken for any unit but pixels."""
+    if not are_surely_valid(boxes, _NEAR_ORIGIN):
+        return False
+    lengths = boxes.numbers[:, 2].tolist()  # Each kind of box has an x or a width there.
+    if min(lengths) < MAX_NORMALISED:
+        return False
+    return max(lengths) > _MAX_LONGITUDE or not are_surely_valid(boxes, _MAX_LONGITUDE)
+
+
 def _infer_unit(boxes: Boxes, codes: Indices | None, names: Sequence[Name]) -> Unit:
     """The unit that `Detections.from_arrays` would give these boxes."""
-    is_usual = are_surely_valid(boxes, _NEAR_ORIGIN) and not are_surely_valid(
-        boxes, MAX_DEGREES / 2
-    )
-    if is_usual and min(boxes.numbers[:, 2].tolist()) >= MAX_NORMALISED:
-        return Unit.PIXELS
     images = Names(np.zeros(len(boxes), np.int64) if codes is None else codes, tuple(names))
     return infer_unit_assuming_pixels(BoxColumn(boxes), [images], doubt=Unit.AS_GIVEN)
 
