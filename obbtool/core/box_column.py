@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,8 @@ class BoxColumn:
         for code, key in enumerate(sorted(by_layout)):
             rows = np.concatenate([rows for rows, _ in by_layout[key]])
             codes[rows], positions[rows] = code, np.arange(len(rows))
-            joined.append(_concatenate_boxes([boxes for _, boxes in by_layout[key]]))
+            same = [boxes for _, boxes in by_layout[key]]
+            joined.append(_concatenate_boxes(same) if same[1:] else same[0])
         return cls(*joined, index=(codes, positions)) if joined[1:] else cls(joined[0][positions])
 
     def replace_rows(self, rows: Indices, new: "BoxColumn") -> "BoxColumn":
@@ -93,16 +94,20 @@ class BoxColumn:
         if self._index is None:
             return [(np.arange(len(self)), self.parts[0])]
         codes, positions = self._index
-        part_rows = (np.flatnonzero(codes == code) for code in range(len(self.parts)))
+        order = np.argsort(codes.astype(np.int16), kind="stable")  # A radix sort, for 16 bits.
+        ends = np.bincount(codes, minlength=len(self.parts)).cumsum().tolist()
         parts = [
-            (rows, part[positions[rows]]) for rows, part in zip(part_rows, self.parts, strict=True)
+            (rows := order[start:end], _take_boxes(part, positions[rows]))
+            for part, start, end in zip(self.parts, [0, *ends], ends, strict=False)
+            if start < end
         ]
-        return [part for part in parts if len(part[0])] or parts[:1]
+        return parts or [(order, self.parts[0][order])]
 
     def kinds(self) -> set[BoxKind]:
         if self._index is None:
             return {self.parts[0].kind}
-        return {boxes.kind for _, boxes in self.by_kind()}
+        used = compress(self.parts, np.bincount(self._index[0]).tolist())
+        return {part.kind for part in used} or {self.parts[0].kind}
 
     def is_kind(self, kind: BoxKind) -> Mask:
         """Return which boxes are of this kind."""
@@ -209,6 +214,12 @@ class RaggedBoxes(Boxes):
 
 def _as_polygons(boxes: Boxes, width: int) -> Floats:
     return np.asarray(pad_corners(untangle_quads(boxes.corners()), width), np.float64)
+
+
+def _take_boxes(part: Boxes, positions: Indices) -> Boxes:
+    """Select boxes, without a copy if these are all of them in order."""
+    is_whole = len(positions) == len(part) and (positions[1:] > positions[:-1]).all()
+    return part if is_whole else part[positions]
 
 
 def _concatenate_boxes(parts: Sequence[Boxes]) -> Boxes:

@@ -104,7 +104,7 @@ def test_the_scanner_reads_and_refuses_what_the_json_parser_does(key, run, monke
         return json.loads(Path("b.json").read_bytes())
 
     scanned = list(map(outcome, values.split()))
-    monkeypatch.setattr("obbtool.io.files.uniform.scan_records", lambda *_: [])
+    monkeypatch.setattr("obbtool.io.files.scanning.scan_objects", lambda *_: None)
     assert scanned == list(map(outcome, values.split()))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET, UnsetType
@@ -15,14 +15,14 @@ from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I | re.ASCII)
 
 
-class Coded(NamedTuple):
+class Coded:
     """A dictionary-encoded column: row i has `values[codes[i]]`.
 
     A row that lacks the field has UNSET. Values are in order of first use, and all are used.
     """
 
-    values: list[Any]
-    codes: Indices
+    def __init__(self, values: list[Any], codes: Indices) -> None:
+        self.values, self.codes = values, codes
 
     @classmethod
     def each(cls, values: list[Any]) -> "Coded":
@@ -53,6 +53,39 @@ class Coded(NamedTuple):
 
     def as_array(self) -> ObjectArray:
         return np.fromiter(self.values, object, len(self.values))[self.codes]
+
+
+class RaggedNumbers(Coded):
+    """A column of numbers or nested lists of them, whose rows differ in shape, as polygons do.
+
+    `shapes` is the same column with 0 in place of each of the `numbers`, and so has few values.
+    Each takes `counts[code]` of the numbers. A value that holds anything else takes none, and is
+    unchanged. The real values are decoded only if `values` or `codes` is used, which is slow.
+    """
+
+    def __init__(
+        self, numbers: Floats, shapes: Coded, counts: Indices, decode: Callable[[], Coded]
+    ) -> None:
+        self.numbers, self.shapes, self.counts, self._decode = numbers, shapes, counts, decode
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("values", "codes"):
+            raise AttributeError(name)
+        vars(self).update(vars(self._decode()))
+        return vars(self)[name]
+
+
+def shapes_of(column: Coded) -> Coded:
+    """The column, for a test that does not depend on the values of its numbers."""
+    return column.shapes if isinstance(column, RaggedNumbers) else column
+
+
+def reshape(column: Coded, function: Callable[[Any], Any]) -> Coded:
+    """Apply a function that only changes how each value's numbers are nested, or returns None."""
+    if not isinstance(column, RaggedNumbers):
+        return column.map_values(function)
+    shapes = column.shapes.map_values(function)
+    return RaggedNumbers(column.numbers, shapes, column.counts, lambda: column.map_values(function))
 
 
 Column = Floats | Coded
@@ -86,6 +119,7 @@ def is_given(column: Column) -> Mask:
     """Flag the rows whose value is present and not null."""
     if not isinstance(column, Coded):
         return np.ones(len(column), bool)
+    column = shapes_of(column)
     if column.types().isdisjoint([NoneType, UnsetType]):
         return np.ones(len(column.codes), bool)
     return column.where(lambda value: value is not None and value is not UNSET)
@@ -100,9 +134,9 @@ def choose(condition: Mask, first: Coded, second: Coded) -> Coded:
 
 def take_rows(column: Column, rows: Indices) -> Column:
     """Select rows of a column. `rows` must be in ascending order."""
-    return (
-        Coded.each(column.as_array()[rows].tolist()) if isinstance(column, Coded) else column[rows]
-    )
+    if isinstance(column, Coded) or not len(rows):
+        return Coded.each(as_values(column)[rows].tolist())
+    return column[rows]
 
 
 def without_rows(column: Column, rows: Mask) -> Coded:

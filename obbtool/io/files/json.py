@@ -16,7 +16,6 @@ from obbtool.io.files.source import InputFile, Lines
 FAULTS = (msgspec.DecodeError, RecursionError)
 _RECORD_START = re.compile(rb"\{[ \t]*\S|\[[ \t]*[-\d]")
 T = TypeVar("T")
-MEMBER_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _LONG_BYTES = 1 << 16
 
 
@@ -46,7 +45,7 @@ def first_object(file: InputFile) -> dict[str, Any]:
     This is for format detection, so a long list in the object may have only its first item.
     """
     try:
-        line = re.match(rb"(\{[^\r\n]*\})[ \t]*[\r\n]\s*\{", file.head)
+        line = _match_first_line(rb"(\{[^\r\n]*\})[ \t]*[\r\n]\s*\{", file)
         value = msgspec.json.decode(line[1]) if line else _decode_abridged(file) or document(file)
     except (ObbError, UnicodeError, *FAULTS):
         return {}  # The reader will report the error.
@@ -57,37 +56,40 @@ def first_object(file: InputFile) -> dict[str, Any]:
 def _decode_abridged(file: InputFile) -> Any:
     """Decode a large file, keeping only the first item of long lists. None for a small file."""
 
-    def decode(text: bytes) -> Any:
+    def decode(text: memoryview) -> Any:
         if len(text) > _LONG_BYTES and (span := first_item(text)):
             return [msgspec.json.decode(text[slice(*span)])]
         return msgspec.json.decode(text)
 
-    if file.parsed is not None or len(file.data) <= _LONG_BYTES:
+    if file.parsed is not None or len(file.start) <= _LONG_BYTES:
         return None
     if file.head.startswith(b"["):
-        return decode(file.data) if first_item(file.data) else None
+        return decode(memoryview(file.start)) if first_item(file.start) else None
     return {key: decode(text) for key, text in members(file).items()}
 
 
-def members(file: InputFile) -> dict[str, bytes]:
+def members(file: InputFile) -> dict[str, memoryview]:
     """The unparsed text of each member of a JSON object. Empty unless the file is one object."""
     if file.json_members is None:
         try:
-            raw_values = MEMBER_DECODER.decode(file.utf8())
-            file.json_members = {key: bytes(raw) for key, raw in raw_values.items()}
+            raw_values = msgspec.json.decode(file.utf8(), type=dict[str, msgspec.Raw])
+            file.json_members = {key: memoryview(raw) for key, raw in raw_values.items()}
         except FAULTS:
             file.json_members = {}
     return file.json_members
 
 
-def first_item(text: bytes) -> tuple[int, int] | None:
-    """The start and end of a JSON array's first item, if that is an object of up to 64 KiB."""
+def first_item(text: bytes | memoryview) -> tuple[int, int] | None:
+    """The start and end of a JSON array's first item, if that is an object of up to 64 KiB.
+
+    A byte order mark may come before the array.
+    """
     import json
 
-    if not (prefix := re.match(rb"[ \t\r\n]*\[[ \t\r\n]*(?=\{)", text)):
+    if not (prefix := re.match(rb"(?:\xef\xbb\xbf)?[ \t\r\n]*\[[ \t\r\n]*(?=\{)", text)):
         return None
     start = prefix.end()
-    item = text[start : start + _LONG_BYTES].decode("latin-1")  # One character for each byte.
+    item = str(text[start : start + _LONG_BYTES], "latin-1")  # One character for each byte.
     try:
         return start, start + json.JSONDecoder().raw_decode(item)[1]
     except (ValueError, RecursionError):
@@ -112,13 +114,18 @@ def is_in_lines(file: InputFile) -> bool:
     """Whether the file starts like JSON Lines, with a whole record on its first line."""
     if not _RECORD_START.match(file.head):
         return False
-    continues = re.match(rb"[^\r\n]*[,:\[{][ \t]*[\r\n]", file.head)
+    continues = _match_first_line(rb"[^\r\n]*[,:\[{][ \t]*[\r\n]", file)
     return file.suffix == ".jsonl" or not continues
 
 
 def has_several_lines(file: InputFile) -> bool:
     """Whether the first line is a complete JSON value and another value follows it."""
-    return is_in_lines(file) and bool(re.match(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file.head))
+    return is_in_lines(file) and bool(_match_first_line(rb"[^\r\n]*[\]}]\s*[\r\n]\s*[\[{]", file))
+
+
+def _match_first_line(pattern: bytes, file: InputFile) -> re.Match[bytes] | None:
+    """Match a pattern that needs a line break, without searching a long document on one line."""
+    return re.match(pattern, file.head) if b"\n" in file.head or b"\r" in file.head else None
 
 
 def decode_lines(lines: Lines) -> list[Any]:

@@ -85,7 +85,7 @@ class InputFile:
         self._is_gzipped = False
         self.parsed: Any = None
         """The parsed JSON or XML, cached between format detection and reading."""
-        self.json_members: dict[str, bytes] | None = None
+        self.json_members: dict[str, memoryview] | None = None
         """The unparsed members of a JSON object, cached between format detection and reading."""
         self.is_read_whole = True
         """A reader sets this to False if the file holds something that its table does not."""
@@ -177,6 +177,19 @@ class InputFile:
         with self.seekable() as stream:
             stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
             return stream.read()
+
+    def byte_count(self) -> int:
+        """The length of `data`. A large uncompressed file is not read for this."""
+        if not self._is_large_plain_file:
+            return len(self.data)
+        check_input_fits(self.name, 2 * self.size())
+        return self.size()
+
+    def read_at(self, start: int, size: int) -> bytes:
+        """Up to `size` bytes from the offset `start`."""
+        with self.seekable() as stream:
+            stream.seek(start)
+            return stream.read(size)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield the text in chunks that fit in the CPU's cache. A pipe can be read only once."""

@@ -30,9 +30,12 @@ from obbtool.io.files.columns import (
     Column,
     Columns,
     as_coded,
+    as_values,
     choose,
     columns_of,
     is_given,
+    reshape,
+    shapes_of,
     take_rows,
 )
 from obbtool.io.files.json import (
@@ -43,8 +46,8 @@ from obbtool.io.files.json import (
     first_object,
     members,
 )
+from obbtool.io.files.scanning import Objects, objects_in_array
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.uniform import Objects, objects_in_array
 from obbtool.io.formats.base import Format, batches
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
@@ -70,7 +73,7 @@ from obbtool.io.tables.keys import (
 from obbtool.io.tables.leftovers import with_unread_fields
 from obbtool.io.tables.records import BoxParts, NumberLists
 
-_NUMERIC_KEYS = ("score", "area", "bbox", "obb")
+_NUMERIC_KEYS = ("score", "area", "bbox", "obb", "poly", "segmentation")
 _RESERVED_KEYS = {
     *("id", "image_id", "category_id", "category_name"),
     *("bbox", "bbox_mode", "obb", "segmentation", "area"),
@@ -129,7 +132,7 @@ def _read(
     numbering: Numbering = Numbering.ID,
     skips_regions: bool = False,
 ) -> Iterator[Detections]:
-    content, scanned = _scan_uniform(file) or (document(file), None)
+    content, scanned = _scan(file) or (document(file), None)
     if is_list := isinstance(content, list):
         content = _list_to_document(content, file)
     coco = convert_value(content, _Document, file.name)
@@ -194,29 +197,24 @@ def _without_regions(
     return {key: take_rows(column, rows) for key, column in columns.items()}, origins[rows]
 
 
-def _scan_uniform(file: InputFile) -> tuple[Any, Objects] | None:
-    """The fast path, for a file whose annotations all have the same keys. Otherwise None.
+def _scan(file: InputFile) -> tuple[Any, Objects] | None:
+    """The document with an empty object in place of its annotations, and those as columns.
 
-    Returns the document with only its first annotation, and all the annotations as columns.
+    None if the file needs the general parser.
     """
-
-    def scan(text: bytes) -> Objects | None:
-        with_polygons = objects_in_array(text, (*_NUMERIC_KEYS, "segmentation"))
-        return with_polygons or objects_in_array(text, _NUMERIC_KEYS)
-
     if file.head.startswith(b"["):
-        scanned = scan(file.utf8())
-        if not scanned or "annotations" in scanned.first:  # detectron2 lists images, not results.
+        if "annotations" in first_object(file):  # detectron2 lists images, not results.
             return None
-        return [scanned.first], scanned
+        return ([{}], found) if (found := objects_in_array(file, _NUMERIC_KEYS)) else None
     texts = members(file)
-    if not (scanned := scan(texts.get("annotations", b""))):
+    if not (found := objects_in_array(texts.get("annotations", memoryview(b"")), _NUMERIC_KEYS)):
         return None
     try:
         rest = {k: msgspec.json.decode(text) for k, text in texts.items() if k != "annotations"}
     except json.FAULTS:
         return None
-    return rest | {"annotations": [scanned.first]}, scanned
+    file.release()
+    return rest | {"annotations": [{}]}, found
 
 
 def _list_to_document(items: list[Any], file: InputFile) -> dict[str, Any]:
@@ -319,7 +317,7 @@ def _read_annotations(
         if name in rest and role != "difficult" and (is_missing or role in options.named_fields):
             role_columns[role] = rest.pop(name)
 
-    ids = as_coded(rest.pop("id", absent))
+    ids = as_values(rest.pop("id")) if "id" in rest else np.broadcast_to(np.array(UNSET), count)
     areas: Column = rest.pop("area") if "area" in rest else np.broadcast_to(np.nan, count)
     if isinstance(areas, Coded) or areas.ndim > 1:
         numbers = as_coded(areas).map_values(
@@ -335,9 +333,7 @@ def _read_annotations(
     table = with_unread_fields(
         records.build_table(shapes.parts, rest | role_columns, origins), shapes.unread
     )
-    table = with_annotations(
-        table, ids.as_array(), AreasAndBboxes(areas, shapes.bboxes), shapes.modes
-    )
+    table = with_annotations(table, ids, AreasAndBboxes(areas, shapes.bboxes), shapes.modes)
     if shapes.has_unstated_convention and not options.angle:
         return replace(table, undecided={"angle": ("bbox",)})
     return table
@@ -376,7 +372,7 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
     The order is `obb`, a `bbox` of five numbers, `poly`, `segmentation`, and then any other `bbox`.
     """
     count, parts = len(origins.numbers), BoxParts()
-    needs_shape, fixed_modes = np.ones(count, bool), np.full(count, np.nan)
+    needs_shape, fixed_modes = np.ones(count, bool), np.full(count, np.nan, np.float16)
 
     def parse(key: str, column: Column | None) -> NumberLists:
         if column is None:
@@ -431,9 +427,9 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
     needs_shape |= prefers_bbox
     if (has_no_shape := needs_shape & np.isnan(bboxes[:, 0])).any():
         raise _bbox_error(int(has_no_shape.argmax()), lists["bbox"], modes, origins)
-    degrees = _take_cvat_rotations(columns, needs_shape, origins)
-    if len(rows := np.flatnonzero(degrees)):
-        sides, angles = bboxes[rows, 2:], np.radians(np.fmod(degrees[rows], 360))
+    rows, degrees = _take_cvat_rotations(columns, needs_shape, origins)
+    if len(rows):
+        sides, angles = bboxes[rows, 2:], np.radians(np.fmod(degrees, 360))
         centres = bboxes[rows, :2] + sides / 2
         accept([(rows, Boxes(np.column_stack([centres, sides, angles]), RBOX))])
         bboxes[rows], fixed_modes[rows] = np.nan, _XYWH
@@ -441,15 +437,15 @@ def _take_shapes(columns: Columns, origins: Origins, builder: TableBuilder) -> _
         is_xywh = modes.where(lambda mode: mode != _XYXY)[rows]
         corners = numbers.copy()
         with np.errstate(over="ignore"):
-            corners[:, 2] += np.where(is_xywh, numbers[:, 0], 0)
-            corners[:, 3] += np.where(is_xywh, numbers[:, 1], 0)
+            starts, ends = corners.view(np.complex128).T  # This adds x and y in one pass.
+            ends += starts if is_xywh.all() else np.where(is_xywh, starts, 0)
         accept([(rows, Boxes(corners, HBOX))])
 
     unread_keys = ("poly", "segmentation") if len(rbox_rows) and not wants_bboxes else ()
     unread = {key: _as_column(lists[key], rbox_rows, count) for key in unread_keys if lists[key]}
     if unread and any(numbers.shape[1] != 8 for _, numbers in lists["segmentation"]):
         builder.file.is_read_whole = False
-    any_fixed_modes = None if np.isnan(fixed_modes).all() else fixed_modes
+    any_fixed_modes = None if np.isnan(fixed_modes).all() else fixed_modes.astype(np.float64)
     return _Shapes(parts, bboxes, any_fixed_modes, unread, has_unstated_convention)
 
 
@@ -469,8 +465,9 @@ def _single_polygons(column: Column | None, origins: Origins) -> tuple[Column | 
         return None if isinstance(value, dict) or value is UNSET else value
 
     segmentations = as_coded(column)
-    polygons = segmentations.map_values(single_polygon)
-    return polygons, segmentations.where(bool) & polygons.where(lambda value: value is None)
+    polygons = reshape(segmentations, single_polygon)
+    is_dropped = shapes_of(polygons).where(lambda value: value is None)
+    return polygons, shapes_of(segmentations).where(bool) & is_dropped
 
 
 def _parse_modes(column: Column, origins: Origins) -> Coded:
@@ -511,20 +508,22 @@ def _bbox_error(row: int, bboxes: NumberLists, modes: Coded, origins: Origins) -
     )
 
 
-def _take_cvat_rotations(columns: Columns, has_only_bbox: Mask, origins: Origins) -> Floats:
-    """Remove and return `attributes.rotation`, in clockwise degrees, where it applies to a bbox."""
-    degrees = np.zeros(len(has_only_bbox))
+def _take_cvat_rotations(
+    columns: Columns, has_only_bbox: Mask, origins: Origins
+) -> tuple[Indices, Floats]:
+    """Remove `attributes.rotation` where it turns a bbox. Returns rows and clockwise degrees."""
+    degrees = np.empty(0)
     if not isinstance(attributes := columns.get("attributes"), Coded):
-        return degrees
+        return np.empty(0, np.int64), degrees
     is_rotated = attributes.where(lambda value: isinstance(value, dict) and value.get("rotation"))
     if len(rows := np.flatnonzero(is_rotated & has_only_bbox)):
         values = attributes.as_array()
         rotations = Coded.each([value["rotation"] for value in values[rows]])
-        degrees[rows] = records.parse_numbers(rotations, "attributes.rotation", origins[rows])[0]
+        degrees = records.parse_numbers(rotations, "attributes.rotation", origins[rows])[0]
         for row in rows.tolist():
             values[row] = {key: value for key, value in values[row].items() if key != "rotation"}
         columns["attributes"] = Coded.each(values.tolist())
-    return degrees
+    return rows[degrees != 0], degrees[degrees != 0]
 
 
 def _as_column(lists: NumberLists, wanted_rows: Indices, count: int) -> NDArray[Any]:

@@ -18,8 +18,8 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, plural, quote
 from obbtool.core.names import Names, Origins
 from obbtool.io.files.columns import Coded, Column, Columns, as_coded, is_number
+from obbtool.io.files.scanning import cells_in_lines
 from obbtool.io.files.source import Chunk, InputFile
-from obbtool.io.files.uniform import cells_in_lines
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.cells import (

@@ -3,14 +3,15 @@
 The coordinate system is copied to each record as "crs", so that it survives a pipeline.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from types import NoneType
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import CRS84, check_one_space, coordinate_systems, crs_key
@@ -25,7 +26,16 @@ from obbtool.core.units import (
     within_lon_lat_range,
 )
 from obbtool.io.files import json
-from obbtool.io.files.columns import Coded, as_coded
+from obbtool.io.files.columns import (
+    Coded,
+    Column,
+    Columns,
+    RaggedNumbers,
+    as_coded,
+    choose,
+    is_given,
+    reshape,
+)
 from obbtool.io.files.json import (
     beyond,
     convert_value,
@@ -36,8 +46,8 @@ from obbtool.io.files.json import (
     has_several_lines,
     members,
 )
+from obbtool.io.files.scanning import objects_in_array
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.uniform import objects_in_array
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records
 from obbtool.io.tables.builder import as_points
@@ -61,7 +71,7 @@ _FEATURE_MEMBERS = {"type", "geometry", "properties", "id", "bbox", "crs", "geom
 
 # The scanner names a nested column by its path.
 _PROPERTIES, _GEOMETRY_TYPE, _COORDINATES = "properties/", "geometry/type", "geometry/coordinates"
-_SCANNED_MEMBERS = ("type", "id", "bbox", _GEOMETRY_TYPE, _COORDINATES)
+_SCANNED_MEMBERS = ("type", "id", "bbox", "geometry", "properties", _GEOMETRY_TYPE, _COORDINATES)
 
 
 class _Collection(Struct):
@@ -83,7 +93,7 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    columns, rest = _scan_uniform(file, options), {}
+    columns, rest = _scan(file, options), {}
     if columns is None:
         features = list(_parse_features(file))
         columns = FeatureColumns.from_features(features)
@@ -99,10 +109,10 @@ def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     yield table
 
 
-def _scan_uniform(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
-    """The fast path, for features that all have the same standard members. Otherwise None."""
+def _scan(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
+    """The fast path, for a collection whose features have only standard members. Otherwise None."""
     texts = members(file)
-    text = texts.get("features", b"")
+    text = texts.get("features", memoryview(b""))
     if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
         return None
     try:
@@ -110,33 +120,72 @@ def _scan_uniform(file: InputFile, options: ReadOptions) -> FeatureColumns | Non
         crs = msgspec.json.decode(texts.get("crs", b"null"))
     except (ObbError, *json.FAULTS):
         return None
-    score_names = Fields.among(first.properties or {}, options).roles.get("score", ())
-    numeric, nested = [_PROPERTIES + name for name in score_names[:1]], ("geometry", "properties")
-    scanned = objects_in_array(text, [*numeric, _COORDINATES], nested)
-    scanned = scanned or objects_in_array(text, numeric, nested)
-    if not scanned or not scanned.columns.keys() >= {_GEOMETRY_TYPE, _COORDINATES}:
-        return None
 
-    columns = scanned.columns
-    types, rings = as_coded(columns[_GEOMETRY_TYPE]), columns[_COORDINATES]
-    are_usual = all(key in _SCANNED_MEMBERS or key.startswith(_PROPERTIES) for key in columns)
-    if not are_usual or set(map(type, types.values)) != {str}:
+    def score_fields(names: Collection[str]) -> Sequence[str]:
+        return Fields.among(names, options).roles.get("score", ())[:1]
+
+    scores = score_fields(first.properties or {})
+    numeric = [_COORDINATES, *(_PROPERTIES + name for name in scores)]
+    found = objects_in_array(text, numeric, ("geometry", "properties"))
+    if not found or not _are_standard(columns := found.columns):
         return None
     properties = {
         key.removeprefix(_PROPERTIES): column
         for key, column in columns.items()
         if key.startswith(_PROPERTIES)
     }
-    if "id" in columns:
+    for name in set(scores).difference(score_fields(properties)):
+        properties[name] = found.as_written(_PROPERTIES + name)  # A later feature has the score.
+    if "id" in columns and is_given(columns["id"]).any():
         ids = as_coded(columns["id"]).map_values(lambda id: UNSET if id is None else id)
+        if "id" in properties:
+            stated = as_coded(properties.pop("id"))
+            ids = choose(stated.where(lambda id: id is UNSET), ids, stated)
         properties = {"id": ids, **properties}
-    systems = Coded.repeated(crs, scanned.rows)
-    if types.values == ["Polygon"] and not isinstance(rings, Coded) and rings.ndim == 4:
-        _, ring_count, _, dimensions = rings.shape
-        if ring_count == 1 and dimensions in (2, 3):
-            return FeatureColumns(rings[:, 0], properties, systems)
-    geometries = list(map(Geometry, types.as_array(), as_coded(rings).as_array()))
-    return FeatureColumns(geometries, properties, systems)
+    has_bbox = as_coded(columns["bbox"]).where(bool) if "bbox" in columns else None
+    types, coordinates = as_coded(columns[_GEOMETRY_TYPE]), columns[_COORDINATES]
+    geometries: Column | list[Geometry | None] | None = _plain_rings(types, coordinates)
+    if geometries is None:
+        pairs = zip(types.as_array(), as_coded(coordinates).as_array(), strict=True)
+        geometries = [None if kind is UNSET else Geometry(kind, rings) for kind, rings in pairs]
+    return FeatureColumns(geometries, properties, Coded.repeated(crs, found.rows), has_bbox)
+
+
+def _are_standard(columns: Columns) -> bool:
+    """Whether each feature has only the usual members, and a complete geometry or null."""
+    if not columns.keys() >= {_GEOMETRY_TYPE, _COORDINATES}:
+        return False
+    if not all(key in _SCANNED_MEMBERS or key.startswith(_PROPERTIES) for key in columns):
+        return False
+    geometries, types = as_coded(columns["geometry"]), as_coded(columns[_GEOMETRY_TYPE])
+    properties = as_coded(columns.get("properties", geometries))
+    has_geometry = is_given(geometries)
+    return bool(
+        geometries.types() <= {dict, NoneType}
+        and properties.types() <= {dict, NoneType, UnsetType}
+        and types.types() <= {str, UnsetType}
+        and (is_given(types) == has_geometry).all()
+        and (is_given(columns[_COORDINATES]) == has_geometry).all()
+    )
+
+
+def _plain_rings(types: Coded, coordinates: Column) -> Column | None:
+    """Each feature's points, or None unless every geometry is one polygon without holes."""
+    kinds = set(types.values) - {UNSET}
+    if kinds not in ({"Polygon"}, {"MultiPolygon"}):
+        return None
+    outer = (1,) if "Polygon" in kinds else (1, 1)
+    if not isinstance(coordinates, Coded):
+        is_plain = coordinates.shape[1:-2] == outer and coordinates.shape[-1] in (2, 3)
+        return coordinates[..., :2].reshape(len(coordinates), -1) if is_plain else None
+    if not isinstance(coordinates, RaggedNumbers):
+        return None
+    depth = len(outer)
+    for shape, count in zip(coordinates.shapes.values, coordinates.counts.tolist(), strict=True):
+        plain: list[Any] = [[[0, 0]] * (count // 2)]
+        if shape is not UNSET and not (count and shape == (plain if depth == 1 else [plain])):
+            return None
+    return reshape(coordinates, lambda rings: rings and (rings[0] if depth == 1 else rings[0][0]))
 
 
 def _parse_features(file: InputFile) -> Iterator[Feature]:

@@ -1,14 +1,15 @@
 """One JSON document: an array of records or of rows of numbers, or a single record or row."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from obbtool.core.detections import Detections
 from obbtool.core.names import Origins
 from obbtool.io.files.json import document, encode_items, first_object
+from obbtool.io.files.scanning import objects_in_array
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.uniform import objects_in_array
 from obbtool.io.formats.base import record_format
-from obbtool.io.formats.jsonl import from_json, from_objects, numeric_fields
+from obbtool.io.formats.jsonl import from_json, from_objects, scan_records
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export
 
@@ -16,7 +17,7 @@ from obbtool.io.tables import export
 def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
     place = f"{file.name}, record"
     name = file.image if options.files_are_images or file.has_other_inputs else None
-    if found := objects_in_array(file.utf8(), numeric_fields(first_object(file), options)):
+    if found := scan_records(partial(objects_in_array, file), first_object(file), options):
         yield from_objects(found.columns, Origins.numbered(place, found.rows), options, name)
         return
     values = document(file) if file.head else []

@@ -3,7 +3,8 @@
 The functions that interpret JSON values, as records or as rows of numbers, serve JSON arrays too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from obbtool.io.files.json import (
     has_several_lines,
     is_in_lines,
 )
+from obbtool.io.files.scanning import Objects, objects_in_lines
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.uniform import objects_in_lines
 from obbtool.io.formats.base import record_format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, fields, records
@@ -52,8 +53,8 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
         first = first_line[0] if first is None else first
         found = None
         if isinstance(first, dict):
-            numbers = numeric_fields(first_line[0], options)
-            found = objects_in_lines(chunk.text, chunk.length, numbers)
+            scan = partial(objects_in_lines, chunk.text, chunk.length)
+            found = scan_records(scan, first_line[0], options)
         if found:
             origins = Origins.numbered(chunk.place, found.rows, chunk.first)
             yield from_objects(found.columns, origins, options, name)
@@ -67,10 +68,22 @@ def encode(detections: Detections) -> Iterator[bytes]:
     return encode_lines(export.as_structs(detections))
 
 
-def numeric_fields(first: Any, options: ReadOptions) -> tuple[str, ...]:
-    """The fields to scan as numbers, if all objects are like the first."""
-    can_scan = isinstance(first, dict) and IGNORED_FIELDS_KEY not in first
-    return Fields.among(first, options).numeric if can_scan else ()
+def scan_records(
+    scan: Callable[[Collection[str]], Objects | None], first: Any, options: ReadOptions
+) -> Objects | None:
+    """Call `scan` with the fields that hold only numbers, as far as the `first` record shows."""
+
+    def numeric_fields(names: Collection[str]) -> tuple[str, ...]:
+        return () if IGNORED_FIELDS_KEY in names else Fields.among(names, options).numeric
+
+    keys = first.keys() if isinstance(first, dict) else {}.keys()
+    numeric = numeric_fields(keys)
+    if (found := scan([*numeric, *(KINDS.keys() - keys)])) and found.columns.keys() != keys:
+        # A later record's keys may turn a field into an extra, which must keep its values exactly.
+        for key in set(numeric).difference(numeric_fields(found.columns)):
+            if not isinstance(found.columns[key], Coded):
+                found.columns[key] = found.as_written(key)
+    return found
 
 
 def from_objects(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from obbtool.backends.host import scan_lines
+from obbtool.backends.scanners import scan_lines
 from obbtool.core.arrays import Floats
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import BOX3D, FULL_TURN, Boxes

@@ -16,8 +16,8 @@ from obbtool.core.images import image_stem
 from obbtool.core.names import Origins
 from obbtool.io.files.columns import Column, as_values, choose, is_given
 from obbtool.io.files.json import document, first_object
+from obbtool.io.files.scanning import array_columns
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.uniform import array_columns
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records

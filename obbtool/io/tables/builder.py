@@ -187,4 +187,4 @@ def _parse_size(width: Any, height: Any) -> tuple[float, float] | None:
         size = float(width), float(height)
     except (TypeError, ValueError):
         return None
-    return size if all(0 < side < 1e9 for side in size) else None
+    return size if 0 < size[0] < 1e9 and 0 < size[1] < 1e9 else None

@@ -18,7 +18,7 @@ from obbtool.core.detections import Detections
 from obbtool.core.errors import quote, warn
 from obbtool.core.images import CRS_KEY, IMAGE_KEYS, NAME_KEYS, SIZE_KEY
 from obbtool.core.names import Name, Names
-from obbtool.io.files.columns import Coded, Column
+from obbtool.io.files.columns import Coded, Column, as_coded
 from obbtool.io.formats.base import batches
 from obbtool.io.tables.keys import COCO_CROWD_KEY, COCO_IGNORE_KEY, TABLE_FACT_KEYS, TRUTH_FACT_KEYS
 from obbtool.io.tables.records import IMAGE_ONLY_KEYS, Record
@@ -147,7 +147,7 @@ def as_columns(
         return {key: Coded.each([record.get(key) for record in records]) for key in IMAGE_ONLY_KEYS}
 
     def fill_missing(columns: dict[str, Column]) -> dict[str, Column]:
-        nothing = Coded([None], np.zeros(len(columns["image"][1]), np.int64))
+        nothing = Coded([None], np.zeros(len(as_coded(columns["image"]).codes), np.int64))
         return {name: columns.get(name, nothing) for name in names}
 
     names = [key for key, is_given in given.items() if is_given]

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET, Struct
 
-from obbtool.core.arrays import Floats, Indices, Mask, to_float64
+from obbtool.core.arrays import Indices, Mask, to_float64
 from obbtool.core.boxes import KINDS, Boxes
 from obbtool.core.detections import Detections, to_extra_key
 from obbtool.core.errors import ObbError
 from obbtool.core.images import CRS_KEY, IMAGE_KEYS
+from obbtool.core.names import Origins
 from obbtool.core.polygons import signed_areas
 from obbtool.core.units import Unit
 from obbtool.io.files.columns import (
     Coded,
+    Column,
     Columns,
     as_coded,
     choose,
@@ -74,8 +76,8 @@ class Feature(Struct):
 class FeatureColumns(NamedTuple):
     """Features as columns, with one row for each feature."""
 
-    geometries: Floats | Sequence[Geometry | None]
-    """Polygons without holes that all have the same size may be an array [N, corners, 2 or 3]."""
+    geometries: Column | Sequence[Geometry | None]
+    """Polygons without holes may be given as a column of their x, y coordinates."""
     properties: Columns
     coordinate_systems: Coded
     has_bbox: Mask | None = None
@@ -120,7 +122,7 @@ def features_to_table(
 
     `rest` is the part of the document that the reader does not know.
     """
-    builder, count = TableBuilder(file, "feature", options), len(features.geometries)
+    builder, count = TableBuilder(file, "feature", options), len(features.coordinate_systems.codes)
     origins = builder.origins(count)
     columns = {_FULL_KEYS.get(name, name): column for name, column in features.properties.items()}
     field_roles, in_properties = Fields.among(columns, options), boxes_are_in_properties(options)
@@ -133,7 +135,7 @@ def features_to_table(
 
     role_columns = fields.take_roles(field_roles.with_one_field_per_role(), columns)
     columns = {to_extra_key(name): column for name, column in columns.items()} | role_columns
-    rings, is_null = _rings(features.geometries, builder)
+    rings, is_null = _rings(features.geometries, origins, builder)
     parts = records.build_polygons(rings, origins)
     has_box = records.rows_with_a_box(parts, count)
     builder.skip(TOO_FEW_POINTS, sum(len(rows) for rows, _ in rings) - has_box.sum())
@@ -186,21 +188,19 @@ def _have_other_data(columns: Columns, has_bbox: Mask | None) -> Mask:
 
 
 def _rings(
-    geometries: Floats | Sequence[Geometry | None], builder: TableBuilder
+    geometries: Column | Sequence[Geometry | None], origins: Origins, builder: TableBuilder
 ) -> tuple[NumberLists, Mask]:
     """The x, y coordinates of each outline, and which features have no geometry at all."""
-    count = len(geometries)
-    if isinstance(geometries, np.ndarray):
-        return [(np.arange(count), geometries[..., :2].reshape(count, -1))], np.zeros(count, bool)
+    if isinstance(geometries, np.ndarray | Coded):
+        rings = records.parse_number_lists(geometries, "a ring", "numbers", origins, True)
+        return rings, ~is_given(geometries)
     flat_rings: list[list[float] | None] = []
     for number, geometry in enumerate(geometries, 1):
         ring = geometry and _outer_ring(geometry, builder, number)
         if ring and min(map(len, ring)) < 2:
             raise records.corner_count_error(builder.place(number), len(ring))
         flat_rings.append([value for point in ring for value in point[:2]] if ring else None)
-    rings = records.parse_number_lists(
-        Coded.each(flat_rings), "a ring", "numbers", builder.origins(count)
-    )
+    rings = records.parse_number_lists(Coded.each(flat_rings), "a ring", "numbers", origins)
     return rings, np.array([geometry is None for geometry in geometries], bool)
 
 

@@ -27,6 +27,7 @@ from obbtool.io.files.columns import (
     is_given,
     is_number,
     nested_columns,
+    shapes_of,
     take_rows,
     without_rows,
 )
@@ -183,20 +184,21 @@ def _take_boxes(fields: Fields, rest: Columns, origins: Origins, options: ReadOp
         if earlier and not is_used.any():
             continue
         earlier.append((layout, is_used))
-        if not (is_everywhere := is_used.all()):
+        is_everywhere = is_used.all()
+        if not is_everywhere and any((is_given(column) & ~is_used).any() for column in columns):
             columns = [without_rows(column, ~is_used) for column in columns]
         if is_used.any():
             parts += _build_boxes(layout, columns, is_used, origins, fields, options)
         for name in filter(rest.__contains__, layout.fields):
-            if is_everywhere or not _has_a_value(left := without_rows(rest[name], is_used)).any():
+            if is_everywhere or not (_has_a_value(rest[name]) & ~is_used).any():
                 del rest[name]
             else:
-                rest[name] = left
+                rest[name] = without_rows(rest[name], is_used)
     return parts
 
 
 def _has_a_value(column: Column) -> Mask:
-    if not isinstance(column, Coded) or str not in column.types():
+    if not isinstance(column, Coded) or str not in shapes_of(column).types():
         return is_given(column)
     return column.where(lambda value: not (value is UNSET or value is None or value == ""))
 
@@ -422,6 +424,7 @@ def _count_boxes(fields: Fields, columns: Columns) -> Indices | None:
 
     column: Column = columns[layout.fields[0]]
     if isinstance(column, Coded):
+        column = shapes_of(column)
         are_filled = box_is_a_list and column.types() == {list} and all(column.values)
         if are_filled and list not in set(map(type, map(itemgetter(0), column.values))):
             return None

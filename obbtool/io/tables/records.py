@@ -6,12 +6,13 @@ Every reader of named fields ends here, so they all accept the same values and g
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress, islice
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from msgspec import UNSET
+from numpy.lib.stride_tricks import sliding_window_view
 
 from obbtool.core.arrays import Floats, Indices, Mask, ObjectArray
 from obbtool.core.box_column import BoxColumn
@@ -22,7 +23,17 @@ from obbtool.core.images import EMPTY_IMAGE_TABLE, IMAGE_KEYS, NAME_KEYS, SIZE_K
 from obbtool.core.names import Names, Origins, as_name
 from obbtool.core.polygons import pad_corners
 from obbtool.core.validation import check_scores
-from obbtool.io.files.columns import Coded, Column, Columns, as_coded, columns_of, is_given
+from obbtool.io.files.columns import (
+    Coded,
+    Column,
+    Columns,
+    RaggedNumbers,
+    as_coded,
+    columns_of,
+    is_given,
+    reshape,
+    shapes_of,
+)
 from obbtool.ops.ordering import split_by_code
 
 Record = dict[str, Any]
@@ -160,20 +171,40 @@ def parse_number_lists(
             return [(np.arange(len(column)), column.reshape(len(column), -1))]
         column = as_coded(column)
     kind = list[float] | None
-    if takes_points and _try_convert(column.values[:1], kind) is None:
-        column = column.map_values(flatten_points)
+    first = list(islice(filter(None, shapes_of(column).values), 1))
+    if takes_points and _try_convert(first, kind) is None:
+        column = reshape(column, flatten_points)
+    if isinstance(column, RaggedNumbers) and (groups := _split_ragged(column)) is not None:
+        return groups
     if (lists := _try_convert(column.values, kind)) is None:
         given = column.map_values(flatten_points) if takes_points else column
         lists = typed_column(given, kind, what, wanted, origins).values
     if None not in lists and len(set(map(len, lists))) == 1:
         return [(np.arange(len(column.codes)), stack_rows(lists)[column.codes])]
-    lengths = np.array([0 if value is None else len(value) + 1 for value in lists], np.int64)
-    groups = split_by_code(lengths[column.codes], int(lengths.max(initial=0)) + 1)[1:]
     return [
         (rows, stack_rows([lists[code] for code in column.codes[rows].tolist()]))
-        for rows in groups
-        if len(rows)
+        for rows in _group_by_length(lists, column.codes)
     ]
+
+
+def _split_ragged(column: RaggedNumbers) -> NumberLists | None:
+    """Group the numbers by length. None unless each value is null or a flat list of numbers."""
+    lists, codes = _try_convert(column.shapes.values, list[float] | None), column.shapes.codes
+    if lists is None or any(compress(lists, (column.counts == 0).tolist())):
+        return None
+    counts = column.counts[codes]
+    starts = np.cumsum(counts) - counts
+    return [
+        (rows, sliding_window_view(column.numbers, int(counts[rows[0]]))[starts[rows]])
+        for rows in _group_by_length(lists, codes)
+    ]
+
+
+def _group_by_length(lists: list[Any], codes: Indices) -> list[Indices]:
+    """The rows that have a list of each length, shortest first. Row i has `lists[codes[i]]`."""
+    lengths = np.array([0 if value is None else len(value) + 1 for value in lists], np.int64)
+    groups = split_by_code(lengths[codes], int(lengths.max(initial=0)) + 1)[1:]
+    return [rows for rows in groups if len(rows)]
 
 
 def flatten_points(box: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from obbtool.backends.host import scan_lines
+from obbtool.backends.scanners import scan_lines
 from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import QUAD, Boxes

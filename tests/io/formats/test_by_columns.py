@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import obbtool
-from obbtool.io.files import uniform
+from obbtool.io.files import scanning
 from obbtool.io.tables import export
 
 import scenes
@@ -69,12 +69,22 @@ def outcome(path):
 def by_rows(monkeypatch):
     def read(path):
         with monkeypatch.context() as patch:
-            patch.setattr("obbtool.io.files.uniform.scan_records", lambda *_: [])
+            patch.setattr(scanning, "scan_objects", lambda *_: None)
+            patch.setattr(scanning, "scan_cells", lambda *_: None)
             patch.setattr("obbtool.io.tables.field_names.Fields.numeric", ())
             patch.setattr("obbtool.io.selections._BATCH_FILES", 1)
             return outcome(path)
 
     return read
+
+
+def watch_scans(monkeypatch):
+    """A list that gets the result of each scan."""
+    scans = []
+    for name in "scan_objects", "scan_cells":
+        scan = getattr(scanning, name)
+        monkeypatch.setattr(scanning, name, lambda *a, s=scan: scans.append(s(*a)) or scans[-1])
+    return scans
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -83,8 +93,7 @@ def test_a_uniform_file_gives_the_same(format, threads, rng, by_rows, monkeypatc
     monkeypatch.setenv("OBBTOOL_THREADS", str(threads))
     expected = by_rows(path := write(format, rng, 12_000))
     assert len(expected[1]) == 12_000
-    scan, scans = uniform.scan_records, []
-    monkeypatch.setattr(uniform, "scan_records", lambda *a: scans.append(scan(*a)) or scans[-1])
+    scans = watch_scans(monkeypatch)
     assert outcome(path) == expected
     assert any(scans) == (format not in ("parquet", "dota", "yolo"))
 

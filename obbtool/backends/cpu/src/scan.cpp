@@ -48,6 +48,21 @@ class Cursor {
     return true;
   }
 
+  // Reads a plain number and its comma, as `scan_leading_numbers` defines them.
+  bool plain_number(double& value) {
+    const char* begin = at_ + (*at_ == ' ');
+    const char* digits = begin + (*begin == '-');
+    if (!is_digit(*digits) || (*digits == '0' && is_digit(digits[1]))) return false;
+    const char* stop = digits;
+    while (is_digit(*stop)) ++stop;
+    if (*stop == '.' && is_digit(stop[1])) ++stop;
+    while (is_digit(*stop)) ++stop;
+    if (stop - digits > 40 || !(stop == end_ || *stop == ',' || is_break(*stop))) return false;
+    read_decimal(begin, end_, value);
+    at_ = stop + (*stop == ',');
+    return true;
+  }
+
   void next_line() {
     if (!finished() && *at_ == '\r') ++at_;
     if (!finished() && *at_ == '\n') ++at_;
@@ -106,8 +121,13 @@ Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t t
                             interrupt);
   });
   Scan& all = parts[0];
+  if (parts.size() == 1) return std::move(all);
   std::int64_t lines = 0;
+  TextCodes codes(all.texts);
   for (std::size_t k = 1; k < parts.size(); ++k) {
+    std::vector<std::int64_t> renumbered;
+    for (const std::string_view word : parts[k].texts) renumbered.push_back(codes.code_of(word));
+    for (const std::int64_t code : parts[k].codes) all.codes.push_back(renumbered[code]);
     lines += lengths[k - 1];
     all.numbers.insert(all.numbers.end(), parts[k].numbers.begin(), parts[k].numbers.end());
     for (const std::int64_t line : parts[k].lines) all.lines.push_back(lines + line);
@@ -116,8 +136,24 @@ Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t t
                              (i % 3 ? pieces[k].data() - text.data() : lines));
     }
   }
-  join_texts(parts);
   return std::move(all);
+}
+
+LeadingNumbers scan_leading_numbers(std::string_view text, const Interrupt& interrupt) {
+  LeadingNumbers scan;
+  TextCodes codes(scan.texts);
+  Cursor cursor(text);
+  for (std::int64_t line = 1; !cursor.finished(); ++line, cursor.next_line()) {
+    interrupt.check();
+    const std::int64_t begin = cursor.at() - text.data();
+    std::int64_t count = 0;
+    for (double value = 0; cursor.plain_number(value); ++count) scan.numbers.push_back(value);
+    const std::string_view rest = cursor.rest();
+    if (!count && std::all_of(rest.begin(), rest.end(), is_blank)) continue;
+    scan.lines.insert(scan.lines.end(),
+                      {line, begin, cursor.at() - text.data(), count, codes.code_of(rest)});
+  }
+  return scan;
 }
 
 }  // namespace obb

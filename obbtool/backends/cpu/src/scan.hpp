@@ -1,4 +1,4 @@
-// Parses text in which each line has some numbers and one piece of text, separated by blanks.
+// Parses text in which each line has some numbers and one piece of text.
 #pragma once
 
 #include <cstdint>
@@ -20,8 +20,20 @@ struct Scan {
 };
 
 // A line is one word and then `count` numbers or, without `word_first`, the numbers and then any
-// text. It ends with LF, CRLF or CR.
+// text, with blanks between them. It ends with LF, CRLF or CR.
 Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t threads,
                 const Interrupt& interrupt);
+
+struct LeadingNumbers {
+  std::vector<double> numbers;
+  // Five values for each line that is not blank: its number, where it begins and ends, how many
+  // numbers it begins with, and the index in `texts` of the rest of the line.
+  std::vector<std::int64_t> lines;
+  std::vector<std::string_view> texts;
+};
+
+// Parses as many numbers as each line begins with. Only plain ones count, such as -12.5 but not 012
+// or 1e3. Each may follow one space, and is followed by a comma or by the end of the line.
+LeadingNumbers scan_leading_numbers(std::string_view text, const Interrupt& interrupt);
 
 }  // namespace obb

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string_view>
 #include <utility>
@@ -43,42 +44,57 @@ class TextCodes {
   }
 
   std::int64_t code_of(std::string_view text) {
-    if (last_ && texts_[last_ - 1] == text) return last_ - 1;  // Names often repeat.
-    std::uint32_t& slot = slot_of(text);
-    if (slot) return (last_ = slot) - 1;
+    const bool is_short = text.size() < 8;
+    if (!is_short && last_ && texts_[last_ - 1] == text) return last_ - 1;  // Names often repeat.
+    const std::uint64_t key = is_short ? pack(text) : std::hash<std::string_view>()(text) | kLong;
+    // Open addressing is several times as fast here as std::unordered_map.
+    for (std::size_t at = first_slot(key);; at = (at + 1) & (slots_.size() - 1)) {
+      Slot& slot = slots_[at];
+      if (!slot.number) return add(slot, key, text);
+      if (slot.key == key && (is_short || texts_[slot.number - 1] == text))
+        return (last_ = slot.number) - 1;
+    }
+  }
+
+ private:
+  struct Slot {
+    std::uint64_t key;    // A short text itself, or the hash of a longer one.
+    std::int64_t number;  // The code plus one, or 0 if the slot is free.
+  };
+  static constexpr std::uint64_t kLong = std::uint64_t{1} << 63;
+
+  // Up to seven characters and their count, as one number.
+  static std::uint64_t pack(std::string_view text) {
+    const std::size_t size = text.size();
+    if (!size) return 0;
+    const auto at = [&](std::size_t k) { return std::uint64_t{std::uint8_t(text[k])}; };
+    const std::uint64_t key = size << 24 | at(size - 1) << 16;
+    if (size < 4) return (key | at(size / 2) << 8 | at(0)) << 32;
+    std::uint32_t start;
+    std::memcpy(&start, text.data(), 4);
+    return (key | at(size - 2) << 8 | at(size - 3)) << 32 | start;
+  }
+
+  std::size_t first_slot(std::uint64_t key) const {
+    return std::size_t((key ^ key >> 29) * 0x9e3779b97f4a7c15 >> 32) & (slots_.size() - 1);
+  }
+
+  std::int64_t add(Slot& free, std::uint64_t key, std::string_view text) {
     texts_.push_back(text);
-    last_ = slot = static_cast<std::uint32_t>(texts_.size());
-    if (2 * texts_.size() > slots_.size()) {
-      slots_.assign(4 * slots_.size(), 0);
-      for (std::uint32_t k = 0; k < texts_.size(); ++k) slot_of(texts_[k]) = k + 1;
+    free = {key, last_ = std::int64_t(texts_.size())};
+    if (2 * texts_.size() <= slots_.size()) return last_ - 1;
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(4 * slots_.size()))) {
+      if (!slot.number) continue;
+      std::size_t at = first_slot(slot.key);
+      while (slots_[at].number) at = (at + 1) & (slots_.size() - 1);
+      slots_[at] = slot;
     }
     return last_ - 1;
   }
 
- private:
-  // Open addressing, which is several times as fast here as std::unordered_map.
-  std::uint32_t& slot_of(std::string_view text) {
-    for (std::size_t at = std::hash<std::string_view>()(text);; ++at) {
-      std::uint32_t& slot = slots_[at & (slots_.size() - 1)];
-      if (!slot || texts_[slot - 1] == text) return slot;
-    }
-  }
-
   std::vector<std::string_view>& texts_;
-  std::vector<std::uint32_t> slots_ = std::vector<std::uint32_t>(64);  // A code plus one, or 0.
-  std::uint32_t last_ = 0;
+  std::vector<Slot> slots_ = std::vector<Slot>(64);
+  std::int64_t last_ = 0;
 };
-
-// Appends the `codes` of the other parts to those of the first, renumbered for its `texts`.
-template <class Part>
-void join_texts(std::vector<Part>& parts) {
-  if (parts.size() < 2) return;
-  TextCodes codes(parts[0].texts);
-  for (std::size_t k = 1; k < parts.size(); ++k) {
-    std::vector<std::int64_t> renumbered;
-    for (const std::string_view text : parts[k].texts) renumbered.push_back(codes.code_of(text));
-    for (const std::int64_t code : parts[k].codes) parts[0].codes.push_back(renumbered[code]);
-  }
-}
 
 }  // namespace obb
