@@ -11,15 +11,16 @@ line cannot show where its coordinates end. All the lines must show it together,
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Indices
+from obbtool.backends.scanners import scan_leading_numbers
+from obbtool.core.arrays import Floats, Indices
 from obbtool.core.box_column import BoxColumn, too_many_self_crossing
 from obbtool.core.boxes import POLY, Boxes
 from obbtool.core.detections import Detections
@@ -27,7 +28,7 @@ from obbtool.core.errors import ObbError, RowLocator, quote, warn
 from obbtool.core.images import image_stem, without_icdar_prefix
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.polygons import pad_corners, signed_areas
-from obbtool.io.files.columns import Coded, Columns, columns_of, is_number
+from obbtool.io.files.columns import Coded, Columns, as_coded, columns_of, is_number, without_rows
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Batches, Format, batches
 from obbtool.io.options import ReadOptions
@@ -47,10 +48,9 @@ _PREFIXES = (*_TRUTH_PREFIXES, _RESULT_PREFIX)
 
 _LINE_WITH_SPACES = re.compile(r'(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)\s+(".*")')
 """The training set of ICDAR 2013 has no commas."""
-_PLAIN_NUMBERS = re.compile(r"(?: ?-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]{1,20})?,)++")
-"""The usual start of a line. One match is faster than testing each field."""
 _LEADING_ZERO = re.compile(r"\s*0\d")
 _RUN_OF_NUMBERS = re.compile(r"\d(?:[,;\s]+-?\d[\d.]*){6}")
+_ESCAPED = re.compile(r'\\(["\\])')
 
 _SCRIPTS = "Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|Symbols"
 _MLT_TAIL = re.compile(rf"(?P<script>{_SCRIPTS})\s*,\s*(?P<text>.*)")
@@ -71,10 +71,8 @@ class _Line(NamedTuple):
         text = text.strip()
         spaced = _LINE_WITH_SPACES.fullmatch(text)
         fields = list(spaced.groups()) if spaced else text.removesuffix(",").split(",")
-        plain = _PLAIN_NUMBERS.match(text)
-        plain_count = min(plain[0].count(","), len(fields)) if plain else 0
-        is_zero_padded = plain_count < 4 and any(map(_LEADING_ZERO.match, fields[:4]))
-        for count, field in enumerate(fields[plain_count:], plain_count):
+        is_zero_padded = any(map(_LEADING_ZERO.match, fields[:4]))
+        for count, field in enumerate(fields):
             if not is_number(field.strip()) or (_LEADING_ZERO.match(field) and not is_zero_padded):
                 return cls(fields if spaced else text.split(","), count)  # Text may end in a comma.
         return cls(fields, len(fields))
@@ -83,8 +81,65 @@ class _Line(NamedTuple):
     def ends_in_text(self) -> bool:
         return self.number_count < len(self.fields)
 
-    def first_numbers(self, count: int) -> list[float]:
-        return [float(field.strip()) for field in self.fields[:count]]
+
+class _Lines:
+    """The lines of a text that are not blank, with what `_Line` says of each as columns.
+
+    The scanner parses the plain numbers that a line begins with, and `_Line` any unusual line.
+    """
+
+    def __init__(self, text: bytes) -> None:
+        self._text, scan = text, scan_leading_numbers(text)
+        rests = Coded(list(map(bytes.decode, scan.texts)), scan.codes)
+        kept = np.flatnonzero((scan.counts > 0) | rests.where(str.strip))
+        self.line_numbers, self.number_counts = scan.lines[kept], scan.counts[kept]
+        self._spans = np.column_stack([scan.begins, scan.ends])[kept]
+        self._rests = Coded(rests.values, rests.codes[kept])
+        self.ends_in_text = self._rests.where(str.strip)
+
+        has_more_numbers = self._rests.where(lambda rest: is_number(rest.partition(",")[0].strip()))
+        unusual = np.flatnonzero(has_more_numbers | (self.number_counts < 4))
+        self._parsed = {row: _Line.parse(self._line(row)) for row in unusual.tolist()}
+        self._starts = self.number_counts.cumsum() - self.number_counts
+        others: list[float] = []
+        for row, line in self._parsed.items():
+            self._starts[row] = len(scan.numbers) + len(others)
+            self.number_counts[row], self.ends_in_text[row] = line.number_count, line.ends_in_text
+            others += map(float, map(str.strip, line.fields[: line.number_count]))
+        self._numbers = np.append(scan.numbers, others)
+
+    def __len__(self) -> int:
+        return len(self.line_numbers)
+
+    def _line(self, row: int) -> str:
+        return self._text[slice(*self._spans[row])].decode()
+
+    def fields(self, row: int) -> list[str]:
+        return _Line.parse(self._line(row)).fields
+
+    def first_numbers(self, rows: Indices, count: int) -> Floats:
+        """The first numbers of lines that each have at least `count` of them."""
+        return np.asarray(self._numbers[self._starts[rows, None] + np.arange(count)])
+
+    def tails(self, counts: Indices) -> Coded:
+        """What follows the first `counts` numbers of each line, with any white space at its end."""
+        differs = counts < self.number_counts
+        differs[list(self._parsed)] = True
+        tails, rows = self._rests.as_array(), np.flatnonzero(differs)
+        details = np.column_stack([rows, self._spans[rows], counts[rows], self.ends_in_text[rows]])
+        for row, begin, end, count, ends_in_text in details.tolist():
+            body = (text := self._text[begin:end].decode()).rstrip()
+            if line := self._parsed.get(row):
+                fields = line.fields
+            else:
+                fields = (body if ends_in_text else body.removesuffix(",")).split(",", count)
+            tails[row] = ",".join(fields[count:]) + text[len(body) :]
+        return _distinct(tails.tolist())
+
+
+def _distinct(texts: list[str]) -> Coded:
+    names = Names.from_values(texts)
+    return Coded(list(names.table), names.codes)
 
 
 def _recognises(file: InputFile) -> bool:
@@ -100,99 +155,95 @@ def _recognises(file: InputFile) -> bool:
 # Reading
 
 
-class _FileGroup:
-    """The lines of all the files that have the same prefix, which are interpreted together."""
-
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.images: list[Names] = []
-        self.origins: list[Origins] = [Origins.from_numbers("", [])]
-
-    def add(self, file: InputFile) -> None:
-        count_before = len(self.texts)
-        for batch in file.batches():
-            self.texts += batch.text
-            self.origins.append(batch.origins)
-        image = file.stem and file.subfolder + without_icdar_prefix(file.stem)
-        self.images.append(Names.repeated(image, len(self.texts) - count_before))
+class _File(NamedTuple):
+    text: bytes
+    name: str
+    image: Name
 
 
 def _read(batches: Batches, options: ReadOptions) -> Iterator[Detections]:
-    groups: dict[str, _FileGroup] = defaultdict(_FileGroup)
-    for files in batches:
-        for file in files:
-            groups[next(filter((file.stem or "").startswith, _PREFIXES), "")].add(file)
-    for prefix, group in groups.items():
-        yield _read_group(group, prefix, options)
+    groups: dict[str, list[_File]] = defaultdict(list)
+    for file in chain.from_iterable(batches):
+        prefix = next(filter((file.stem or "").startswith, _PREFIXES), "")
+        image = file.stem and file.subfolder + (file.stem.removeprefix(prefix) or prefix)
+        groups[prefix].append(_File(file.utf8(), file.name, image))
+    for prefix, files in groups.items():
+        yield _read_group(files, prefix, options)
 
 
-def _read_group(group: _FileGroup, prefix: str, options: ReadOptions) -> Detections:
-    origins, lines = Origins.concatenate(group.origins), list(map(_Line.parse, group.texts))
+def _read_group(files: list[_File], prefix: str, options: ReadOptions) -> Detections:
+    """Interpret all the files that have the same prefix together."""
+    texts, names, images = zip(*files, strict=True)
+    text, find_origins = text_lines.join_files(texts, names)
+    lines = _Lines(text)
+    origins = find_origins(lines.line_numbers)
     locate = origins.locate
     has_truth_prefix, is_result = prefix in _TRUTH_PREFIXES, prefix == _RESULT_PREFIX
     is_truth = has_truth_prefix or (options.is_truth and not is_result)
     # Without a prefix or an option, the rows themselves must show that they are scene text.
     needs_proof = bool(lines) and not (prefix or options.format or options.box)
-    only_numbers = not any(line.ends_in_text for line in lines)
+    only_numbers = not lines.ends_in_text.any()
     if needs_proof and only_numbers:
         _check_number_counts(lines, locate, options)
 
     counts = _coordinate_counts(lines, locate, options, is_truth, prefix == "poly_gt_")
-    corners = [
-        _resolve_ctw1500_offsets(line.first_numbers(count))
-        for line, count in zip(lines, counts, strict=True)
-    ]
-    # Each tail keeps the white space at the end of its line.
-    raw_tails = [
-        ",".join(line.fields[count:]) + text[len(text.rstrip()) :].rstrip("\n")
-        for line, count, text in zip(lines, counts, group.texts, strict=True)
-    ]
-    by_width = records.parse_number_lists(Coded.each(corners), "a shape", "numbers", origins)
-    polygons = [(rows, numbers) for rows, numbers in by_width if numbers.shape[1] not in (4, 8)]
-    parts = records.build_polygons(polygons, origins)
-    parts += [(rows, Boxes.by_width(n)) for rows, n in by_width if n.shape[1] in (4, 8)]
+    parts, raw_tails = _build_shapes(lines, counts, origins), lines.tails(counts)
     if needs_proof:
         _check_shapes(BoxColumn.from_parts(parts), only_numbers, locate, options)
-        _check_is_not_dota(raw_tails, locate, options)
+        _check_is_not_dota(raw_tails.values, locate, options)
 
     columns: Columns = {}
     if not has_truth_prefix and _begin_with_scores(raw_tails, is_result, locate, options):
-        columns["score"] = np.array([float(tail.partition(",")[0]) for tail in raw_tails])
-        raw_tails = [tail.partition(",")[2] for tail in raw_tails]
-    tails = [tail.strip() for tail in raw_tails]
+        scores, _, rests = zip(*(tail.partition(",") for tail in raw_tails.values), strict=True)
+        columns["score"] = np.array(list(map(float, scores)))[raw_tails.codes]
+        distinct = _distinct(list(rests))
+        raw_tails = Coded(distinct.values, distinct.codes[raw_tails.codes])
+    tails = raw_tails.map_values(str.strip)
     _check_transcriptions(tails, locate, options)
-    if has_truth_prefix or (any(tails) and not is_result and "score" not in columns):
+    if has_truth_prefix or (any(tails.values) and not is_result and "score" not in columns):
         columns["label"] = Coded.repeated(SCENE_TEXT_LABEL, len(lines))
     transcriptions = list(_parse_tails(tails, locate, options))
-    # After four corners, the official script counts white space as part of the text.
-    for record, tail, count in zip(transcriptions, raw_tails, counts, strict=True):
-        if count == 8 and tail != record.get("text") == tail.strip():
+    for record, tail in zip(transcriptions, raw_tails.values, strict=True):
+        if tail != record.get("text") == tail.strip():
             record[UNTRIMMED_KEY] = tail
-    table = records.build_table(parts, columns | columns_of(transcriptions), origins)
-    return replace(table, images=Names.concatenate(group.images))
+    for key, column in columns_of(transcriptions).items():
+        columns[key] = Coded(as_coded(column).values, tails.codes)
+    if UNTRIMMED_KEY in columns:
+        # Only after four corners does the official script count white space as part of the text.
+        columns[UNTRIMMED_KEY] = without_rows(columns[UNTRIMMED_KEY], counts != 8)
+    table = records.build_table(parts, columns, origins)
+    names_by_file = Names.from_values(images)
+    if not len(table):  # An empty pipe names no image.
+        names_by_file = Names.from_values([image for image in images if image is not None])
+    return replace(table, images=names_by_file[origins.places.codes])
+
+
+def _build_shapes(lines: _Lines, counts: Indices, origins: Origins) -> records.BoxParts:
+    """The shape that the first `counts` numbers of each line describe."""
+    by_width: records.NumberLists = []
+    for count in np.flatnonzero(np.bincount(counts)).tolist():
+        numbers = lines.first_numbers(rows := np.flatnonzero(counts == count), count)
+        by_width += _resolve_ctw1500_offsets(rows, numbers) if count == 32 else [(rows, numbers)]
+    polygons = [(rows, numbers) for rows, numbers in by_width if numbers.shape[1] not in (4, 8)]
+    parts = records.build_polygons(polygons, origins)
+    return parts + [(rows, Boxes.by_width(n)) for rows, n in by_width if n.shape[1] in (4, 8)]
 
 
 # Reading: where the coordinates end
 
 
 def _coordinate_counts(
-    lines: Sequence[_Line],
-    locate: RowLocator,
-    options: ReadOptions,
-    is_truth: bool,
-    is_poly_file: bool,
-) -> list[int]:
+    lines: _Lines, locate: RowLocator, options: ReadOptions, is_truth: bool, is_poly_file: bool
+) -> Indices:
     """How many of each line's numbers are coordinates."""
-    has_text = any(line.ends_in_text or (is_truth and line.number_count % 2) for line in lines)
-    # If any line has text, then the last field of every line is text, even if it is a number.
-    limits = [
-        line.number_count - (has_text and not line.ends_in_text and line.number_count not in (4, 8))
-        for line in lines
-    ]
+    limits = lines.number_counts
+    has_text = bool(lines.ends_in_text.any() or (is_truth and (limits % 2).any()))
+    if has_text:  # Then the last field of every line is text, even if it is a number.
+        limits = limits - (~lines.ends_in_text & (limits != 4) & (limits != 8))
     # A mix of hboxes and other shapes is always an error. The majority only picks the line to name.
-    if options.box == "hbox" or 2 * sum(limit in (4, 5) for limit in limits) > len(limits):
+    if options.box == "hbox" or 2 * np.count_nonzero(limits // 2 == 2) > len(limits):
         maximum = math.inf if options.box else 7
-        wanted, counts = "four numbers", [4 if 4 <= limit <= maximum else 0 for limit in limits]
+        wanted, counts = "four numbers", np.where((limits >= 4) & (limits <= maximum), 4, 0)
     elif options.box == "poly" or (
         not options.box and (is_poly_file or _prove_polygons(lines, limits, has_text))
     ):
@@ -200,70 +251,63 @@ def _coordinate_counts(
         if has_text and not options.box:
             _refuse_unclear_numbers(lines, is_truth, locate, options)
     else:
-        wanted, counts = "eight numbers", [8 if limit >= 8 else 0 for limit in limits]
-        row = next((row for row, limit in enumerate(limits) if limit > 9), None)
-        if row is not None and not options.box:
+        wanted, counts = "eight numbers", np.where(limits >= 8, 8, 0)
+        if (has_more := limits > 9).any() and not options.box:
             raise ObbError(
-                f"{locate(row)}: the numbers after the first eight may be more corners. If they "
-                f"are, pass {options.spell('box', 'poly')}. If they are a score or text, pass "
-                f"{options.spell('box', 'quad')}. For another layout, name the columns with "
-                f"{options.spell('columns')}."
+                f"{locate(int(has_more.argmax()))}: the numbers after the first eight may be more "
+                f"corners. If they are, pass {options.spell('box', 'poly')}. If they are a score "
+                f"or text, pass {options.spell('box', 'quad')}. For another layout, name the "
+                f"columns with {options.spell('columns')}."
             )
-    if 0 in counts:
-        row = counts.index(0)
+    if not counts.all():
+        row = int(counts.argmin())
         raise ObbError(
-            f"{locate(row)}: {quote(','.join(lines[row].fields))} should be {wanted} and then "
+            f"{locate(row)}: {quote(','.join(lines.fields(row)))} should be {wanted} and then "
             "optional text, all separated by commas. Correct it. If this is not scene text, name "
             f"the format with {options.spell('format')}."
         )
     return counts
 
 
-def _prove_polygons(lines: Sequence[_Line], limits: list[int], has_text: bool) -> bool:
+def _prove_polygons(lines: _Lines, limits: Indices, has_text: bool) -> bool:
     """Whether some line cannot be a quad followed by a score or text.
 
     `limits` has the maximum number of coordinates on each line.
     """
-    if not has_text and set(limits) in ({8, 10}, {9, 11}):
+    if not has_text and set(limits.tolist()) in ({8, 10}, {9, 11}):
         return True
-    return any(
-        (limit == 6 and line.ends_in_text)  # A triangle.
-        or (limit >= 10 and line.first_numbers(2) == line.first_numbers(10)[8:])  # A closed ring.
-        or (limit >= 12 and _has_fifth_corner(line.first_numbers(limit)))
-        for line, limit in zip(lines, limits, strict=True)
-    )
+    is_triangle = (limits == 6) & lines.ends_in_text
+    is_too_long_for_text = limits >= 16
+    numbers = lines.first_numbers(rows := np.flatnonzero(limits >= 10), 10)
+    is_closed = (numbers[:, :2] == numbers[:, 8:]).all(axis=1)
+    if is_triangle.any() or is_too_long_for_text.any() or is_closed.any():
+        return True
+    return any(map(_has_fifth_corner, numbers[limits[rows] >= 12].tolist()))
 
 
 def _has_fifth_corner(numbers: list[float]) -> bool:
-    """Whether a fifth point lies near the first four, or there are too many numbers for text."""
+    """Whether a fifth point lies near the first four."""
     points = [numbers[start : start + 2] for start in range(0, 10, 2)]
     *sides, step = (math.dist(a, b) for a, b in pairwise(points))
-    return step <= 4 * sum(sides) or len(numbers) >= 16
+    return step <= 4 * sum(sides)
 
 
-def _polygon_counts(lines: Sequence[_Line], limits: list[int]) -> list[int]:
+def _polygon_counts(lines: _Lines, limits: Indices) -> Indices:
     """Each polygon's number of coordinates. 0 if its line lacks a number or is two joined lines."""
-    only_numbers = not any(line.ends_in_text for line in lines)
-    has_even = any(limit % 2 == 0 for limit in limits)
-    return [
-        0
-        if limit < 6 or (limit % 2 and has_even and (only_numbers or limit == 7))
-        else limit - limit % 2
-        for limit in limits
-    ]
+    is_odd, only_numbers = limits % 2 == 1, not lines.ends_in_text.any()
+    lacks_a_number = is_odd & (not is_odd.all()) & (only_numbers | (limits == 7))
+    return np.where((limits < 6) | lacks_a_number, 0, limits - is_odd)
 
 
 def _refuse_unclear_numbers(
-    lines: Sequence[_Line], is_truth: bool, locate: RowLocator, options: ReadOptions
+    lines: _Lines, is_truth: bool, locate: RowLocator, options: ReadOptions
 ) -> None:
     """Among polygons with text, refuse a number that could be a coordinate or part of the text."""
-    for row, line in enumerate(lines):
-        count = line.number_count
-        if line.ends_in_text:
-            is_unclear = is_truth and count % 2 and not is_number(line.fields[count])
-        else:
-            is_unclear = count > 8 and not count % 2
-        if is_unclear:
+    counts = lines.number_counts
+    is_odd = counts % 2 == 1
+    may_be_unclear = np.where(lines.ends_in_text, is_truth & is_odd, (counts > 8) & ~is_odd)
+    for row in np.flatnonzero(may_be_unclear).tolist():
+        if not (lines.ends_in_text[row] and is_number(lines.fields(row)[counts[row]])):
             raise ObbError(
                 f"{locate(row)}: it is unclear where the coordinates end and the text begins on "
                 "this line. If a coordinate or the text is missing, add it. If the text begins "
@@ -271,37 +315,38 @@ def _refuse_unclear_numbers(
             )
 
 
-def _resolve_ctw1500_offsets(numbers: list[float]) -> list[float]:
+@np.errstate(all="ignore")  # Numbers that are not finite are refused later.
+def _resolve_ctw1500_offsets(rows: Indices, numbers: Floats) -> records.NumberLists:
     """Convert the layout of CTW1500's first release: an hbox, then 14 corners as offsets from it.
 
     A real polygon of 16 corners is not mistaken for it, because it would lie near the origin.
     """
-    if len(numbers) != 32:
-        return numbers
-    left, top, right, bottom, *offsets = numbers
-    xs, ys = offsets[0::2], offsets[1::2]
-    gaps = min(xs), min(ys), max(xs) - (right - left), max(ys) - (bottom - top)
-    if max(map(abs, gaps)) > 2:
-        return numbers
-    return [offset + numbers[index % 2] for index, offset in enumerate(offsets)]
+    starts, ends, offsets = numbers[:, :2], numbers[:, 2:4], numbers[:, 4:].reshape(-1, 14, 2)
+    gaps = np.hstack([offsets.min(axis=1), offsets.max(axis=1) - (ends - starts)])
+    is_polygon = np.abs(gaps).max(axis=1) > 2
+    corners = (offsets + starts[:, None]).reshape(-1, 28)
+    return [(rows[~is_polygon], corners[~is_polygon]), (rows[is_polygon], numbers[is_polygon])]
 
 
 # Reading: rows of other layouts that only look like scene text
 
 
-def _check_number_counts(lines: list[_Line], locate: RowLocator, options: ReadOptions) -> None:
+def _check_number_counts(lines: _Lines, locate: RowLocator, options: ReadOptions) -> None:
     """A line of only numbers is scene text only if the count is even, or is eight and a score."""
-    for row, line in enumerate(lines):
-        count = line.number_count
-        if count % 2 and not (count == 9 and 0 <= float(line.fields[8]) <= 1):
-            cause = (
-                f"a row has {count} numbers, which are neither x, y pairs nor four corners and a "
-                "score"
-            )
-            raise _not_scene_text(locate(row), cause, options)
+    counts = lines.number_counts
+    is_wrong, rows = counts % 2 == 1, np.flatnonzero(counts == 9)
+    scores = lines.first_numbers(rows, 9)[:, 8]
+    is_wrong[rows] = ~((scores >= 0) & (scores <= 1))
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        cause = (
+            f"a row has {counts[row]} numbers, which are neither x, y pairs nor four corners and a "
+            "score"
+        )
+        raise _not_scene_text(locate(row), cause, options)
     # Rule out other layouts before the user is asked whether these are pentagons.
-    if {line.number_count for line in lines} == {10}:
-        pentagons = Boxes(np.array([line.first_numbers(10) for line in lines]), POLY)
+    if (counts == 10).all():
+        pentagons = Boxes(lines.first_numbers(np.arange(len(lines)), 10), POLY)
         _check_shapes(BoxColumn(pentagons), True, locate, options)
 
 
@@ -346,14 +391,14 @@ def _check_is_not_dota(tails: list[str], locate: RowLocator, options: ReadOption
 
 
 def _begin_with_scores(
-    tails: list[str], is_result: bool, locate: RowLocator, options: ReadOptions
+    tails: Coded, is_result: bool, locate: RowLocator, options: ReadOptions
 ) -> bool:
     """Whether every tail begins with a score.
 
     A transcription can be a number too, so at least one score must have a decimal point.
     """
     score_field = options.named_fields.get("score")
-    firsts = [tail.partition(",")[0].strip() for tail in tails]
+    firsts = [tail.partition(",")[0].strip() for tail in tails.values]
     if score_field == "" or not any(firsts):
         return False
     are_numbers = list(map(is_number, firsts))
@@ -361,37 +406,42 @@ def _begin_with_scores(
         is_numeric and (is_result or 0 <= float(text) <= 1)
         for is_numeric, text in zip(are_numbers, firsts, strict=True)
     ]
-    candidates = [text for text, fits in zip(firsts, could_be_score, strict=True) if fits]
-    decimal_count = sum("." in text or "e-" in text for text in candidates)
+    has_decimals = [
+        fits and ("." in text or "e-" in text)
+        for text, fits in zip(firsts, could_be_score, strict=True)
+    ]
+    decimal_count = np.count_nonzero(np.array(has_decimals)[tails.codes])
     if all(are_numbers) and (score_field or (all(could_be_score) and decimal_count)):
         return True
-    if decimal_count and "" in firsts and len(candidates) + firsts.count("") == len(firsts):
+    if decimal_count and "" in firsts and sum(could_be_score) + firsts.count("") == len(firsts):
         raise ObbError(
-            f"{locate(firsts.index(''))}: this line has no score, but others do. Add its score."
+            f"{locate(tails.first_row(firsts.index('')))}: this line has no score, but others do. "
+            "Add its score."
         )
-    if score_field or 2 * decimal_count >= len(tails) or (is_result and all(are_numbers)):
-        row = could_be_score.index(False) if False in could_be_score else 0
+    if score_field or 2 * decimal_count >= len(tails.codes) or (is_result and all(are_numbers)):
+        code = could_be_score.index(False) if False in could_be_score else 0
         raise ObbError(
-            f"{locate(row)}: {quote(firsts[row])} may be a score or the start of the text. If "
-            f"every line has a score, pass {options.spell('fields', {'score': 'score'})}. If no "
-            f"line has one, pass {options.spell('fields', {'score': ''})}."
+            f"{locate(tails.first_row(code))}: {quote(firsts[code])} may be a score or the start "
+            f"of the text. If every line has a score, pass "
+            f"{options.spell('fields', {'score': 'score'})}. If no line has one, pass "
+            f"{options.spell('fields', {'score': ''})}."
         )
     return False
 
 
-def _check_transcriptions(tails: list[str], locate: RowLocator, options: ReadOptions) -> None:
+def _check_transcriptions(column: Coded, locate: RowLocator, options: ReadOptions) -> None:
     """Refuse text that probably contains the next line's corners, or another column."""
-    for row, tail in enumerate(tails):
+    for code, tail in enumerate(tails := column.values):
         if len(tail) > 12 and not tail.endswith('"') and _RUN_OF_NUMBERS.search(tail):
             raise ObbError(
-                f"{locate(row)}: the text {quote(tail)} contains many numbers in a row, which may "
-                "be the corners of the next box. If a line break is missing, add it. If this "
-                "really is the text, put it in double quotes."
+                f"{locate(column.first_row(code))}: the text {quote(tail)} contains many numbers "
+                "in a row, which may be the corners of the next box. If a line break is missing, "
+                "add it. If this really is the text, put it in double quotes."
             )
     firsts = [tail.partition(",")[0] for tail in tails if "," in tail]
     if options.box or len(firsts) < max(len(tails), 1) or all(map(_RCTW_TAIL.fullmatch, tails)):
         return
-    if all(map(is_number, firsts)) and (len(firsts) > 2 or "." in firsts[0]):
+    if all(map(is_number, firsts)) and (len(column.codes) > 2 or "." in firsts[0]):
         raise ObbError(
             f"{locate(0)}: every transcription begins with a number and a comma, as in "
             f"{quote(tails[0])}. If that number is an angle or a class, name the columns with "
@@ -400,24 +450,24 @@ def _check_transcriptions(tails: list[str], locate: RowLocator, options: ReadOpt
         )
 
 
-def _parse_tails(tails: list[str], locate: RowLocator, options: ReadOptions) -> Iterator[Record]:
-    """Yield each tail's text, script and difficulty, using the first layout that fits them all."""
+def _parse_tails(tails: Coded, locate: RowLocator, options: ReadOptions) -> Iterator[Record]:
+    """Yield each value's text, script and difficulty, using the first layout that fits them all."""
     for layout in (*_SPECIAL_TAILS, _PLAIN_TAIL):
-        matches = list(map(layout.fullmatch, tails))
+        matches = list(map(layout.fullmatch, tails.values))
         if all(matches):
             break
-        if 2 * matches.count(None) <= len(tails) and not options.box:
-            row = matches.index(None)
+        fits = Coded(matches, tails.codes).where(bool)
+        if 2 * np.count_nonzero(fits) >= len(fits) and not options.box:
             raise ObbError(
-                f"{locate(row)}: most lines have an extra field before the text, as in "
-                f"{quote(next(filter(None, matches))[0])}, but this line has only "
-                f"{quote(tails[row])}. Add the field. To read everything after the coordinates as "
-                f"text, pass {options.spell('box', 'quad')}."
+                f"{locate(int(fits.argmin()))}: most lines have an extra field before the text, as "
+                f"in {quote(next(filter(None, matches))[0])}, but this line has only "
+                f"{quote(tails.values[matches.index(None)])}. Add the field. To read everything "
+                f"after the coordinates as text, pass {options.spell('box', 'quad')}."
             )
     for match in filter(None, matches):
         fields, text = match.groupdict(), match["text"]
-        if in_quotes := re.fullmatch(r'"(.*)"', text):
-            text = re.sub(r'\\(["\\])', r"\1", in_quotes[1])
+        if len(text) > 1 and text[0] == text[-1] == '"':
+            text = _ESCAPED.sub(r"\1", text[1:-1])
         script = {"script": fields["script"]} if "script" in fields else {}
         yield script | transcription_fields(text, fields.get("difficult") == "1")
 

@@ -54,6 +54,28 @@ class ScannedLines(NamedTuple):
         return self.origins.places.codes
 
 
+def join_files(
+    texts: Sequence[bytes], names: Sequence[str]
+) -> tuple[bytes, Callable[[Indices], Origins]]:
+    """Join the texts of files, because one scan is much faster than a table for each file.
+
+    Also returns a function from ascending line numbers in that text to their places in the files.
+    The code of a place is the index of its file.
+    """
+    texts = list(map(_with_unix_line_ends, texts))
+    joined = b"\n".join(texts)
+    line_breaks = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord("\n"))
+    lines_before = line_breaks.searchsorted(np.cumsum([0, *(len(text) + 1 for text in texts[:-1])]))
+    places = tuple(f"{name}, line" for name in names)
+
+    def locate(lines: Indices) -> Origins:
+        counts = np.diff(lines.searchsorted(lines_before, "right"), append=len(lines))
+        file_indices = np.repeat(np.arange(len(texts)), counts)
+        return Origins(Names(file_indices, places), lines - lines_before[file_indices])
+
+    return joined, locate
+
+
 class LineLayout(FrozenStruct, frozen=True):
     """A line is one word followed by numbers, or numbers followed by some words."""
 
@@ -73,28 +95,19 @@ class LineLayout(FrozenStruct, frozen=True):
         return scan.numbers, texts, Origins.from_numbers(f"{file.name}, line", scan.lines)
 
     def scan_files(self, files: Sequence[InputFile]) -> ScannedLines:
-        """Scan the files as one text, which is much faster than making a table for each file."""
-        texts = [_with_unix_line_ends(file.utf8()) for file in files]
-        joined = b"\n".join(texts)
+        """Scan the files as one text."""
+        joined, locate = join_files([file.utf8() for file in files], [file.name for file in files])
         scan = scan_lines(joined, self.number_count, self.word_first)
-        line_breaks = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord("\n"))
-        offsets = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
-        lines_before = line_breaks.searchsorted(offsets)
-        counts = np.diff(scan.lines.searchsorted(lines_before, "right"), append=len(scan.lines))
-        file_indices = np.repeat(np.arange(len(files)), counts)
-        places = Names(file_indices, tuple(f"{file.name}, line" for file in files))
-        other_files = (lines_before.searchsorted(scan.unparsed[:, 0]) - 1).tolist()
+        origins, others = locate(scan.lines), locate(scan.unparsed[:, 0])
+        other_texts = (joined[begin:end].decode() for _, begin, end in scan.unparsed.tolist())
         return ScannedLines(
             scan.numbers,
             Names(scan.codes, tuple(map(bytes.decode, scan.texts))),
-            Names.from_values([file.image for file in files])[file_indices],
-            Origins(places, scan.lines - lines_before[file_indices]),
-            [
-                (index, line - int(lines_before[index]), joined[begin:end].decode())
-                for index, (line, begin, end) in zip(
-                    other_files, scan.unparsed.tolist(), strict=True
-                )
-            ],
+            Names.from_values([file.image for file in files])[origins.places.codes],
+            origins,
+            list(
+                zip(others.places.codes.tolist(), others.numbers.tolist(), other_texts, strict=True)
+            ),
         )
 
     def line_error(
