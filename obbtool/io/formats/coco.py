@@ -7,6 +7,7 @@ numbers (detectron2, mmrotate), a `poly`, a `segmentation`, or a `bbox` with a r
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -512,7 +513,7 @@ def _take_cvat_rotations(
     columns: Columns, has_only_bbox: Mask, origins: Origins
 ) -> tuple[Indices, Floats]:
     """Remove `attributes.rotation` where it turns a bbox. Returns rows and clockwise degrees."""
-    degrees = np.empty(0)
+    degrees: Floats = np.empty(0)
     if not isinstance(attributes := columns.get("attributes"), Coded):
         return np.empty(0, np.int64), degrees
     is_rotated = attributes.where(lambda value: isinstance(value, dict) and value.get("rotation"))
@@ -622,51 +623,53 @@ def _category_entries(detections: Detections, class_ids: dict[Name, int]) -> lis
 
 def _annotation_entries(
     detections: Detections, images: Mapping[Name, Name], classes: dict[Name, int], bbox5: bool
-) -> Iterator[list[dict[str, Any]]]:
+) -> Iterator[list[Any]]:
     """Yield the annotations in batches. `images` and `classes` give the id for each name."""
     ids = iter(unique_annotation_ids(detections) or range(1, len(detections) + 1))
+    id_by_code = np.array([images.get(n, n or 0) for n in detections.images.table], object)
     for batch in batches(detections):
-        entries = []
-        for record, shape in zip(
-            export.to_records(batch), _shape_fields(batch, bbox5), strict=True
-        ):
-            image, label = record.pop("image", None), record.pop("label", None)
-            entry: dict[str, Any] = {
-                "image_id": images.get(image, image or 0),
-                "category_id": classes[label],
-            }
-            if record.get(COCO_CROWD_KEY) or record.get(COCO_IGNORE_KEY):
-                record.pop("difficult", None)  # Either flag implies it.
-            if detections.scores is None:
-                entry = {
-                    "id": next(ids),
-                    **entry,
-                    COCO_CROWD_KEY: int(bool(record.get(COCO_CROWD_KEY))),
-                }
-                size, image_size = record.get(SIZE_KEY), batch.image_table.sizes.get(image)
-                if image_size and (size == list(image_size) or as_size(size) == image_size):
-                    del record[SIZE_KEY]  # The list of images has it.
-            elif isinstance(label, str):
-                entry["category_name"] = label  # A list of results has no list of categories.
-            entry |= shape
-            for key in record:
-                if key not in KINDS and key != "bbox_mode":
-                    entry.setdefault(key, record[key])
-            entries.append(entry)
-        yield entries
+        rest, labels = export.columns_beside_boxes(batch), batch.labels.tolist()
+        for key in "image", "label", "bbox_mode":
+            rest.pop(key, None)
+        columns = {
+            "image_id": id_by_code[batch.images.codes].tolist(),
+            "category_id": list(map(classes.__getitem__, labels)),
+        }
+        for key in COCO_CROWD_KEY, COCO_IGNORE_KEY:
+            if key in rest and "difficult" in rest:  # Either flag implies it.
+                pairs = zip(rest[key], rest["difficult"], strict=True)
+                rest["difficult"] = [UNSET if flag else level for flag, level in pairs]
+        if detections.scores is None:
+            crowds = [1 if flag else 0 for flag in rest.pop(COCO_CROWD_KEY, [0] * len(batch))]
+            columns = {"id": list(islice(ids, len(batch))), **columns, COCO_CROWD_KEY: crowds}
+            if SIZE_KEY in rest:
+                rest[SIZE_KEY] = _unlisted_sizes(batch, rest[SIZE_KEY])
+        else:  # A list of results has no list of categories.
+            columns["category_name"] = [n if isinstance(n, str) else UNSET for n in labels]
+        yield export.to_structs([*(columns | _shape_fields(batch, bbox5)).items(), *rest.items()])
 
 
-def _shape_fields(table: Detections, bbox5: bool) -> list[dict[str, Any]]:
+def _unlisted_sizes(table: Detections, sizes: list[Any]) -> list[Any]:
+    """Each box's image size, or UNSET if the list of images has that size."""
+    listed = map(table.image_table.sizes.get, table.images.tolist())
+    return [
+        UNSET if known and (size == [*known] or as_size(size) == known) else size
+        for size, known in zip(sizes, listed, strict=True)
+    ]
+
+
+def _shape_fields(table: Detections, bbox5: bool) -> dict[str, list[Any]]:
     """The keys that describe each box's shape. An area or a bbox that was read is kept."""
-    shapes: list[dict[str, Any]] = [{}] * len(table)
+    fields: dict[str, list[Any]] = {}
     areas, bboxes = stated_areas_and_bboxes(table)
     for rows, boxes in table.geometry.by_kind():
         columns = {"bbox": boxes.numbers} if bbox5 else _shape_columns(boxes, bboxes[rows])
         columns["area"] = np.where(np.isnan(areas[rows]), boxes.area(), areas[rows])
-        row_values = zip(*(column.tolist() for column in columns.values()), strict=True)
-        for row, values in zip(rows.tolist(), row_values, strict=True):
-            shapes[row] = dict(zip(columns, values, strict=True))
-    return shapes
+        for key, column in columns.items():
+            # A segmentation is a list of polygons. Tuples are made faster than nested lists.
+            values = list(zip(column.tolist())) if key == "segmentation" else column.tolist()
+            export.fill_rows(fields, key, rows, values, len(table))
+    return {key: fields[key] for key in ("bbox", "segmentation", "obb", "area") if key in fields}
 
 
 def _shape_columns(boxes: Boxes, bboxes_as_read: Floats) -> dict[str, Any]:
@@ -675,7 +678,7 @@ def _shape_columns(boxes: Boxes, bboxes_as_read: Floats) -> dict[str, Any]:
         bboxes = np.where(is_missing, bboxes, bboxes_as_read)
     columns = {"bbox": bboxes}
     if boxes.kind is not HBOX:
-        columns["segmentation"] = boxes.corners()[:, None]
+        columns["segmentation"] = boxes.corners()
     if boxes.kind is RBOX:
         columns["obb"] = boxes.numbers
     return columns

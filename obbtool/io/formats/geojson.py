@@ -17,7 +17,7 @@ from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import CRS84, check_one_space, coordinate_systems, crs_key
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, quote
-from obbtool.core.images import CRS_KEY
+from obbtool.core.images import CRS_KEY, SIZE_KEY
 from obbtool.core.units import (
     TOO_SMALL_FOR_PIXELS,
     Unit,
@@ -48,9 +48,9 @@ from obbtool.io.files.json import (
 )
 from obbtool.io.files.scanning import objects_in_array
 from obbtool.io.files.source import InputFile
+from obbtool.io.formats.base import batches
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables import export, records
-from obbtool.io.tables.builder import as_points
+from obbtool.io.tables import export
 from obbtool.io.tables.features import (
     OUTLINE_TYPES,
     Feature,
@@ -113,7 +113,7 @@ def _scan(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
     """The fast path, for a collection whose features have only standard members. Otherwise None."""
     texts = members(file)
     text = texts.get("features", memoryview(b""))
-    if texts.get("type") != b'"FeatureCollection"' or not (span := first_item(text)):
+    if bytes(texts.get("type", b"")) != b'"FeatureCollection"' or not (span := first_item(text)):
         return None
     try:
         first = convert_value(msgspec.json.decode(text[slice(*span)]), Feature, file.name)
@@ -241,6 +241,15 @@ def _could_be_degrees(table: Detections) -> bool:
 # Writing
 
 
+class _WrittenPolygon(Struct, tag="Polygon", gc=False):
+    coordinates: Any
+
+
+class _WrittenFeature(Struct, tag="Feature", gc=False):
+    properties: Any
+    geometry: _WrittenPolygon | None
+
+
 def _encode_collection(detections: Detections) -> Iterator[bytes]:
     heading: dict[str, Any] = {"type": "FeatureCollection"}
     if (crs := _crs_member(detections)) is not None:
@@ -271,17 +280,19 @@ def _crs_member(detections: Detections) -> Any:
     return {"type": "name", "properties": {"name": crs}} if isinstance(crs, str) else crs
 
 
-def _feature_batches(detections: Detections) -> Iterator[list[dict[str, Any]]]:
+def _feature_batches(detections: Detections) -> Iterator[list[_WrittenFeature]]:
     # The corners are ordered after rounding, because rounding can flip a very thin box.
     detections = replace(detections, geometry=detections.geometry.map(make_anticlockwise))
-    return (list(map(_as_feature, batch)) for batch in export.as_dicts(detections))
-
-
-def _as_feature(record: records.Record) -> dict[str, Any]:
-    record.pop(CRS_KEY, None)
-    ring = [point for kind in KINDS if kind in record for point in as_points(record.pop(kind))]
-    geometry = {"type": "Polygon", "coordinates": [ring + ring[:1]]} if ring else None
-    return {"type": "Feature", "properties": record, "geometry": geometry}
+    for batch in batches(detections):
+        properties, shapes = export.columns_beside_boxes(batch), dict[str, list[Any]]()
+        properties.pop(CRS_KEY, None)
+        for rows, boxes in batch.geometry.by_kind():
+            ring = np.hstack([boxes.numbers, boxes.numbers[:, :2]])
+            polygons = list(map(_WrittenPolygon, zip(export.as_point_lists(ring))))
+            export.fill_rows(shapes, "geometry", rows, polygons, len(batch))
+        yield list(map(_WrittenFeature, export.to_structs(properties.items()), shapes["geometry"]))
+    for records in export.empty_image_records(detections, [SIZE_KEY]):
+        yield [_WrittenFeature(record, None) for record in records]
 
 
 FORMAT = gis_format(

@@ -13,9 +13,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import UNSET
 
@@ -521,25 +523,37 @@ def _encode(detections: Detections) -> Iterator[bytes]:
     scripts = detections.extra_columns.get("script", [""])
     has_scripts = all(script in _SCRIPTS.split("|") for script in scripts)
     for batch in batches(detections):
-        lines = []
-        for record in export.to_records(batch):
-            numbers = [*(record.get("quad") or record["poly"]), record.get("score")]
-            fields = [_format_number(number) for number in numbers if number is not None]
-            if (text := record.get("text")) not in (None, ""):
-                fields += [record["script"]] if has_scripts else []
-                written = _quote_if_needed(" ".join(str(text).splitlines()), "score" in record)
-                untrimmed = record.get(UNTRIMMED_KEY)
-                is_same_text = isinstance(untrimmed, str) and untrimmed.strip(" \t") == written
-                fields.append(str(untrimmed) if is_same_text else written)
-            lines.append(",".join(fields) + "\n")
-        yield "".join(lines).encode()
+        columns = export.columns_beside_boxes(batch)
+        for rows, boxes in batch.geometry.by_kind():
+            export.fill_rows(columns, POLY.name, rows, _format_numbers(boxes.numbers), len(batch))
+        lines, scores = columns[POLY.name], columns.get("score", [UNSET] * len(batch))
+        if batch.scores is not None:
+            for row, score in enumerate(_format_numbers(np.nan_to_num(batch.scores)[:, None])):
+                lines[row] += "" if scores[row] is UNSET else f",{score}"
+        for row, text in enumerate(columns.get("text", ())):
+            if text not in (UNSET, None, ""):
+                written = _quote_if_needed(
+                    " ".join(str(text).splitlines()), scores[row] is not UNSET
+                )
+                untrimmed = columns[UNTRIMMED_KEY][row] if UNTRIMMED_KEY in columns else None
+                if isinstance(untrimmed, str) and untrimmed.strip(" \t") == written:
+                    written = untrimmed
+                lines[row] += (
+                    f",{columns['script'][row]},{written}" if has_scripts else f",{written}"
+                )
+        yield ("\n".join(lines) + "\n").encode()
 
 
-def _format_number(number: float) -> str:
-    """The official script accepts no exponent, and no decimal point in a whole number."""
-    return np.format_float_positional(number + 0.0, trim="-")
+def _format_numbers(numbers: Floats) -> list[str]:
+    """Each row as text. The official script accepts no exponent, and no .0 after a whole number."""
+    rows = (numbers + 0.0).tolist()
+    text = msgspec.json.encode(rows).decode()
+    if "e" in text:
+        return [",".join(np.format_float_positional(n, trim="-") for n in row) for row in rows]
+    return text.replace(".0,", ",").replace(".0]", "]")[2:-2].split("],[")
 
 
+@lru_cache(maxsize=4096)
 def _quote_if_needed(text: str, follows_score: bool) -> str:
     """Put the text in quotes if it would otherwise be read back as something else."""
     if (

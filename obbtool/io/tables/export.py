@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from obbtool.core.arrays import Floats, ObjectArray
+from obbtool.core.arrays import Floats, Indices, ObjectArray
 from obbtool.core.box_column import BoxColumn
 from obbtool.core.boxes import KINDS
 from obbtool.core.coordinates import coordinate_systems
@@ -32,10 +32,26 @@ def as_dicts(detections: Detections) -> Iterator[list[Record]]:
 def as_structs(detections: Detections) -> Iterator[list[Any]]:
     """Yield the records in batches for a JSON encoder, which leaves out what is UNSET."""
     for part in batches(detections):
-        columns = _record_columns(part)
-        record = _struct_type(tuple(columns))
-        yield list(map(record, *columns.values())) if record else to_records(part)
+        yield to_structs(record_columns(part).items())
     yield from empty_image_records(detections)
+
+
+def to_structs(columns: Collection[tuple[str, list[Any]]]) -> list[Any]:
+    """An object for a JSON encoder from each row of these keys and columns.
+
+    It leaves out what is UNSET. If a key is given twice, each row takes its first value.
+    """
+    keys, values = zip(*columns, strict=True)
+    return list(map(struct, *values)) if (struct := _struct_type(keys)) else _to_dicts(columns)
+
+
+def _to_dicts(columns: Collection[tuple[str, list[Any]]]) -> list[Record]:
+    records: list[Record] = [{} for _ in next(iter(columns))[1]]
+    for key, values in columns:
+        for record, value in zip(records, values, strict=True):
+            if value is not UNSET:
+                record.setdefault(key, value)
+    return records
 
 
 def empty_image_records(
@@ -73,16 +89,38 @@ def extra_columns_to_write(table: Detections) -> dict[str, ObjectArray]:
 
 def to_records(part: Detections) -> list[Record]:
     """One record for each box."""
-    records: list[Record] = [{} for _ in range(len(part))]
-    for key, values in _record_columns(part).items():
-        for record, value in zip(records, values, strict=True):
-            if value is not UNSET:
-                record[key] = value
-    return records
+    return _to_dicts(record_columns(part).items())
 
 
-def _record_columns(part: Detections) -> dict[str, list[Any]]:
+def record_columns(part: Detections) -> dict[str, list[Any]]:
     """Each key's value in every record, or UNSET."""
+    columns = columns_beside_boxes(part)
+    for rows, boxes in part.geometry.by_kind():
+        fill_rows(columns, boxes.kind.name, rows, boxes.numbers.tolist(), len(part))
+    return columns
+
+
+def as_point_lists(numbers: Floats) -> list[Any]:
+    """Each row as a sequence of x, y pairs. Tuples are made faster than nested lists."""
+    coordinates = iter(numbers.ravel().tolist())
+    points = zip(coordinates, coordinates, strict=True)
+    return list(zip(*[points] * (numbers.shape[1] // 2), strict=True))
+
+
+def fill_rows(
+    columns: dict[str, list[Any]], key: str, rows: Indices, values: list[Any], count: int
+) -> None:
+    """Put values into these rows of a column of `count` rows, which is UNSET at first."""
+    if len(values) == count:
+        columns[key] = values
+        return
+    column = columns.setdefault(key, [UNSET] * count)
+    for row, value in zip(rows.tolist(), values, strict=True):
+        column[row] = value
+
+
+def columns_beside_boxes(part: Detections) -> dict[str, list[Any]]:
+    """The value in every record, or UNSET, of each key that does not hold a box."""
 
     def to_values(names: Names) -> list[Any]:
         # Both lists show whether a name is missing, so search the shorter one.
@@ -95,14 +133,7 @@ def _record_columns(part: Detections) -> dict[str, list[Any]]:
         columns["score"] = part.scores.tolist()
         for row in np.flatnonzero(np.isnan(part.scores)).tolist():
             columns["score"][row] = UNSET
-    columns |= {key: column.tolist() for key, column in extra_columns_to_write(part).items()}
-    if len(kinds := part.geometry.by_kind()) == 1:
-        return columns | {part.shapes.kind.name: part.shapes.numbers.tolist()}
-    for rows, boxes in kinds:
-        column = columns.setdefault(boxes.kind.name, [UNSET] * len(part))
-        for row, box in zip(rows.tolist(), boxes.numbers.tolist(), strict=True):
-            column[row] = box
-    return columns
+    return columns | {key: column.tolist() for key, column in extra_columns_to_write(part).items()}
 
 
 @lru_cache(maxsize=64)
