@@ -8,6 +8,8 @@ from obbtool.backends.cpu import MAX_THREADS, _core
 from obbtool.core.arrays import Floats, Indices
 
 _SHORT_TEXT = 1 << 18
+SLOT = "\ufdd0"
+"""A character that Unicode reserves for a program's own use."""
 
 ScannedTable = tuple[int, list[bytes], list[tuple[Floats, list[bytes], Indices]]]
 """The number of rows, the names of the columns, and each column's numbers, texts and codes.
@@ -88,6 +90,22 @@ def scan_cells(
 ) -> ScannedTable | None:
     """Parse `text[:size]` as rows of CSV, each on one line. None if any row has other cells."""
     return _core.scan_cells(text, size, are_numbers, delimiter, line_end, _threads_for(size))
+
+
+def split_xml(
+    text: bytes, paths: Sequence[str], kept: Sequence[str]
+) -> tuple[bytes, list[tuple[bytes, list[int], list[str]]]] | None:
+    """Take the elements at paths from the root, such as "a/b" or "a/*", out of XML in UTF-8.
+
+    Neighbours that differ only in their values are a repeat. Returns the rest of the text, with
+    `<b repeat="index"/>` in place of each repeat, and each repeat's layout, lines and values. A
+    layout is the element with `SLOT` and an index in place of each value. A value stays there if
+    it is blank, needs decoding, or belongs to a tag or an attribute in `kept`.
+
+    The text must have no `SLOT`. Nothing is checked, so the rest and the layouts must be parsed.
+    Returns None if the XML is unusual.
+    """
+    return _core.split_xml(text, paths, kept)
 
 
 def _threads_for(size: int) -> int:

@@ -185,6 +185,8 @@ class ImageTable(FrozenStruct, frozen=True):
     """The folder of the image files, if the user gave one."""
     aliases: Mapping[Name, Name] = {}
     """Maps another name for an image, such as its COCO id, to its name in this table."""
+    ambiguous_aliases: frozenset[Name] = frozenset()
+    """The aliases that were left out because they named several images. They stay left out."""
     has_coco_ids: bool = False
     """Whether the aliases are COCO ids, including any that are text."""
     lists_empty_images: bool = False
@@ -200,6 +202,9 @@ class ImageTable(FrozenStruct, frozen=True):
         tables = [table for table in tables if table is not EMPTY_IMAGE_TABLE]
         if len(tables) <= 1:
             return tables[0] if tables else EMPTY_IMAGE_TABLE
+        aliases = _union_without_conflicts(table.aliases for table in tables)
+        ambiguous = frozenset(chain.from_iterable(table.ambiguous_aliases for table in tables))
+        ambiguous |= {alias for table in tables for alias in table.aliases if alias not in aliases}
         return cls(
             sizes=_union_without_conflicts(table.sizes for table in tables),
             crs=_union(table.crs for table in tables),
@@ -207,7 +212,8 @@ class ImageTable(FrozenStruct, frozen=True):
             fields=_union(table.fields for table in tables),
             files=_union(table.files for table in tables),
             folder=next((table.folder for table in tables if table.folder), None),
-            aliases=_union_without_conflicts(table.aliases for table in tables),
+            aliases={alias: name for alias, name in aliases.items() if alias not in ambiguous},
+            ambiguous_aliases=ambiguous,
             has_coco_ids=any(table.has_coco_ids for table in tables),
             lists_empty_images=any(table.lists_empty_images for table in tables),
             document=next((table.document for table in tables if table.document), {}),

@@ -1,17 +1,17 @@
 """Find the files that one input stands for, read them, and join them into one table."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 
 from obbtool.core import progress
 from obbtool.core.class_numbers import name_classes
 from obbtool.core.detections import Detections, rename_images
 from obbtool.core.errors import ALWAYS_FITS, ObbError, check_input_fits, quote, quote_list, warn
-from obbtool.core.images import ImageTable, Size, image_key
+from obbtool.core.images import ImageTable, Size, image_key, image_stem
 from obbtool.core.names import Name
 from obbtool.io.classes import class_names
 from obbtool.io.files.guard import note_format
@@ -70,19 +70,48 @@ def _read_parts(
             _note_rewritable_format(file, format, options)
         return
 
-    subfolder_of_image: dict[Name, str] = {}
-    for file in chain.from_iterable(batches):
+    def recognise(file: InputFile) -> Format:
         # Line-based text formats are detected once per folder, and the others per file.
         is_detected = len(files) == 1 or file.suffix in (".txt", ".gt")
-        file_format = format if is_detected else registry.recognise([file], options)
-        assert file_format.read
-        parts = file_format.read(file, options)
-        if options.files_are_images:
-            parts = _name_images_after_file(file, parts)
-        if selection.subfolders:
-            parts = _keep_subfolders_apart(file, parts, selection, subfolder_of_image)
-        yield from parts
-        _note_rewritable_format(file, file_format, options)
+        return format if is_detected else registry.recognise([file], options)
+
+    subfolder_of_image: dict[Name, str] = {}
+    for batch in batches:
+        are_apart = _may_share_an_image(batch, selection)
+        for file_format, group in groupby(batch, recognise):
+            neighbours = _release_each(group, file_format, options)
+            if file_format.read_several and not are_apart:
+                yield file_format.read_several(neighbours, options)
+                continue
+            for file in neighbours:
+                parts = _read_file(file, file_format, options)
+                if selection.subfolders:
+                    parts = _keep_subfolders_apart(file, parts, selection, subfolder_of_image)
+                yield from parts
+
+
+def _read_file(file: InputFile, format: Format, options: ReadOptions) -> Iterator[Detections]:
+    if format.read_several:
+        return iter([format.read_several([file], options)])
+    assert format.read
+    parts = format.read(file, options)
+    return _name_images_after_file(file, parts) if options.files_are_images else parts
+
+
+def _may_share_an_image(files: Sequence[InputFile], selection: Selection) -> bool:
+    """Whether the files need tables of their own, so that their images can be compared."""
+    if selection.subfolders or len(files) == 1:
+        return True
+    return len({image_stem(file.stem or "") for file in files}) < len(files)
+
+
+def _release_each(
+    files: Iterable[InputFile], format: Format, options: ReadOptions
+) -> Iterator[InputFile]:
+    """Yield each file, and release it when the next is asked for."""
+    for file in files:
+        yield file
+        _note_rewritable_format(file, format, options)
         file.release()  # Parsed trees that wait for their batch make garbage collection slow.
 
 

@@ -1,7 +1,7 @@
 """The columns that every parser produces, before their meaning is known."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -93,9 +93,9 @@ Column = Floats | Coded
 Columns = dict[str, Column]
 
 
-def columns_of(rows: Sequence[Mapping[str, Any]]) -> Columns:
-    """Turn parsed objects into columns, one for each key."""
-    keys = dict.fromkeys(chain.from_iterable(rows))
+def columns_of(rows: Sequence[Mapping[str, Any]], without: Collection[str] = ()) -> Columns:
+    """Turn parsed objects into columns, one for each key that is not in `without`."""
+    keys = (key for key in dict.fromkeys(chain.from_iterable(rows)) if key not in without)
     return {key: Coded.each([row.get(key, UNSET) for row in rows]) for key in keys}
 
 

@@ -335,6 +335,10 @@ def _unreadable(place: str) -> ObbError:
     )
 
 
+def with_unix_line_ends(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
 def _count_lines(text: bytes) -> int:
     """Count lines that end in LF, CRLF or CR. NumPy is faster at this than `bytes.count`."""
     codes = np.frombuffer(text, np.uint8)

@@ -1,17 +1,28 @@
 """Parse XML into elements that know their line numbers. Entities are never expanded or fetched."""
 
+import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import filterfalse
-from typing import Any, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from obbtool.core.errors import ObbError, quote
+import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from obbtool.backends.scanners import SLOT, split_xml
+from obbtool.core.arrays import Floats
+from obbtool.core.errors import ObbError, RowLocator, quote
 from obbtool.io.files.columns import is_number
-from obbtool.io.files.source import InputFile
+from obbtool.io.files.source import InputFile, with_unix_line_ends
 
 _MAX_DEPTH = 200
+_FIRST_TAG = re.compile(rb"(?:<\?xml [^<>]*>\s*)?<([\w.-]+)[\s>]")
+_FLAGS = {"0": UNSET, "false": UNSET, "1": True, "true": True}
 
 
 class Node:
@@ -40,11 +51,18 @@ class Node:
         self._read.update(elements := self._element.findall(path))
         return [Node(element, self._lines, self._read) for element in elements]
 
+    @property
+    def key(self) -> object:
+        """Equal for nodes of the same element."""
+        return self._element
+
+    def note_read(self, other: "Node") -> None:
+        """Count what another node of the same element has read as read by this one."""
+        if other._read is not self._read:
+            self._read |= other._read
+
     def has(self, path: str) -> bool:
         return self._find(path) is not None
-
-    def has_anywhere(self, tag: str) -> bool:
-        return next(self._element.iter(tag), None) is not None
 
     def tags_in(self, path: str = ".") -> list[str]:
         """The tags of the children of the first element on a path. Empty if there is none."""
@@ -78,36 +96,113 @@ class Node:
 
     def numbers(self, paths: list[str], place: str) -> list[float]:
         """Read the number at each path. `place` begins the error message."""
-        parent, names = _split_common_parent(*paths)
-        element = self._find(parent) if parent else None
-        given = paths if element is None else names
-        node = self if element is None else Node(element, self._lines, self._read)
-        words = [word or "" for word in map(node.word, given)]
-        for word in filterfalse(is_number, words):
-            path, found = paths[words.index(word)], quote(word) if word else "missing"
+        return _parse_numbers(list(map(self.word, paths)), paths, place)
+
+
+def _parse_numbers(words: Sequence[str | None], paths: list[str], place: str) -> list[float]:
+    for word, path in zip(words, paths, strict=True):
+        if not (word and is_number(word)):
+            found = quote(word) if word else "missing"
             raise ObbError(f"{place}: {path.lstrip('@')} is {found}, but must be a number.")
-        return list(map(float, words))
-
-    def coordinates(self) -> list[str]:
-        """The coordinates of a point, from its x and y or from its text "x,y"."""
-        named = [self.word(axis) or self.word(f"@{axis}") for axis in "xy"]
-        if any(named):
-            return [value or "" for value in named]
-        return self.text.replace(",", " ").split()
-
-    def difficulty(self, path: str = "difficult") -> dict[str, Any]:
-        """The record's "difficult" entry, or an empty dict if the flag is not set."""
-        flag = (self.word(path) or "0").lower()
-        if flag in ("0", "false"):
-            return {}
-        return {"difficult": True if flag in ("1", "true") else flag}
+    return list(map(float, cast(list[str], words)))
 
 
-@lru_cache(maxsize=64)
-def _split_common_parent(*paths: str) -> tuple[str, list[str]]:
-    """Return the parent that all the paths share, or "", and the last step of each path."""
-    parents, _, names = zip(*(path.rpartition("/") for path in paths), strict=True)
-    return parents[0] if len(set(parents)) == 1 else "", list(names)
+class Repeat:
+    """Elements that differ only in their values, which are read as columns.
+
+    `layout` is what they share. It has a slot in place of each value that may differ, and `values`
+    fills the slots of the first element, then those of the second, and so on.
+    """
+
+    __slots__ = ("layout", "lines", "values")
+
+    def __init__(self, layout: Node, lines: list[int], values: list[str]) -> None:
+        self.layout, self.lines, self.values = layout, lines, values
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def fill(self, part: Any) -> list[Any]:
+        """What a text of the layout, or a dict or a list of such texts, is in each element."""
+        if isinstance(part, dict):
+            return [dict(zip(part, row, strict=True)) for row in self.fill(list(part.values()))]
+        if isinstance(part, list):
+            return list(map(list, zip(*map(self._fill_stripped, part), strict=True)))
+        if not (part and self.values and part[0] == SLOT):
+            return [part] * len(self)
+        return self.values[int(part[1:]) :: len(self.values) // len(self)]
+
+    def _fill_stripped(self, part: Any) -> list[Any]:
+        values = self.fill(part)
+        return list(map(str.strip, values)) if isinstance(part, str) else values
+
+    def words(self, *paths: str) -> list[Any]:
+        """Each element's `word` at the first of the paths that has one."""
+        return self._fill_stripped(next(filter(None, map(self.layout.word, paths)), None))
+
+    def numbers(self, paths: list[str], locate: RowLocator) -> Floats:
+        """Read the number at each path, with a row for each element."""
+        columns = [self.fill(self.layout.word(path) or "") for path in paths]
+        # Most numbers are written as in JSON, whose parser is the fastest.
+        with suppress(msgspec.DecodeError):
+            numbers = msgspec.json.decode(f"[{','.join(map(','.join, columns))}]", type=list[float])
+            if len(numbers) == len(paths) * len(self):
+                return np.array(numbers).reshape(len(paths), -1).T.copy()
+        rows = enumerate(zip(*map(self.words, paths), strict=True))
+        return np.array([_parse_numbers(words, paths, locate(row)) for row, words in rows])
+
+    def points(self, path: str) -> list[tuple[list[str], ...]]:
+        """Each element's points at a path. A point has an x and a y, or the text "x,y"."""
+        columns = []
+        for point in self.layout.each(path):
+            if any(named := [point.word(axis) or point.word(f"@{axis}") or "" for axis in "xy"]):
+                columns.append(self.fill(named))
+            else:
+                columns.append([text.replace(",", " ").split() for text in self.fill(point.text)])
+        return list(zip(*columns, strict=True))
+
+    def difficulty(self, path: str = "difficult") -> list[Any]:
+        """Each record's value for "difficult", which is UNSET if the flag is not set."""
+        words = self.words(path)
+        flags = {word: _FLAGS.get(flag := (word or "0").lower(), flag) for word in set(words)}
+        return list(map(flags.__getitem__, words))
+
+    def unread(self) -> dict[str, list[Any]]:
+        """What `Node.unread` would give for each element, as columns."""
+        return {key: self._fill_stripped(part) for key, part in self.layout.unread().items()}
+
+
+class Document(NamedTuple):
+    """XML whose objects are read as repeats. In `root`, one node stands for each repeat."""
+
+    root: Node
+    repeats: list[tuple[Element, list[int], list[str]]] | None
+
+    def expand(self, node: Node) -> Repeat:
+        """The objects that a node stands for. It must be at one of the document's paths."""
+        if self.repeats is None:
+            return Repeat(node, [node.line], [])
+        layout, lines, values = self.repeats[int(node.attribute("repeat"))]
+        return Repeat(Node(layout, {}, set()), lines, values)
+
+
+def document(file: InputFile, paths: Sequence[str], kept: Sequence[str] = ()) -> Document:
+    """Parse a file whose objects are at these paths, such as "object" or "image/*" from the root.
+
+    The values of the tags and attributes in `kept` are part of a layout, so paths can test them.
+    """
+    text = file.data.removeprefix(BOM_UTF8)
+    is_plain = text.isascii() or (_is_utf8(text) and SLOT.encode() not in text)
+    if is_plain and (split := split_xml(with_unix_line_ends(text), paths, kept)):
+        with suppress(ObbError):  # Parsing the whole file gives the right place.
+            repeats = [(_parse_layout(layout), lines, values) for layout, lines, values in split[1]]
+            return Document(_parse(split[0], file.name), repeats)
+    return Document(root(file), None)
+
+
+@lru_cache(maxsize=1024)
+def _parse_layout(text: bytes) -> Element:
+    return _parse(text, "")._element
 
 
 def _unread_fields(element: Element, read: set[object], depth: int) -> dict[str, Any]:
@@ -128,17 +223,25 @@ def _unread_fields(element: Element, read: set[object], depth: int) -> dict[str,
     return rest
 
 
+def root_tag(file: InputFile) -> str:
+    """The tag of the root element. A file that begins as usual is not parsed for this."""
+    return found[1].decode() if (found := _FIRST_TAG.match(file.head)) else root(file).tag
+
+
 def root(file: InputFile) -> Node:
     """The root element, parsed once for both format detection and reading."""
     if file.parsed is None:
-        file.parsed = _parse(file)
+        file.parsed = _parse(file.data.removeprefix(BOM_UTF8), file.name)
     return cast(Node, file.parsed)
 
 
-def _parse(file: InputFile) -> Node:
+def _is_utf8(text: bytes) -> bool:
+    return text.isascii() or text.decode(errors="replace").encode() == text
+
+
+def _parse(text: bytes, name: str) -> Node:
     # Many UTF-8 files declare another encoding, so the declaration is used only for other files.
-    text = file.data.removeprefix(BOM_UTF8)
-    is_utf8 = text.decode(errors="replace").encode() == text
+    is_utf8 = _is_utf8(text)
     builder, parser = TreeBuilder(), expat.ParserCreate("utf-8" if is_utf8 else None)
     lines: dict[Element, int] = {}
 
@@ -147,7 +250,7 @@ def _parse(file: InputFile) -> Node:
 
     def refuse(*_: object) -> NoReturn:
         raise ObbError(
-            f"{file.name}, line {parser.CurrentLineNumber}: this file uses custom XML entities "
+            f"{name}, line {parser.CurrentLineNumber}: this file uses custom XML entities "
             "(such as &name;), which obbtool does not read. Replace each entity with its text."
         )
 
@@ -161,14 +264,14 @@ def _parse(file: InputFile) -> Node:
     except expat.ExpatError as error:
         remedy = "check whether it is truncated" if is_utf8 else "save it as UTF-8"
         raise ObbError(
-            f"{file.name}, line {error.lineno + skipped}: this is not valid XML "
+            f"{name}, line {error.lineno + skipped}: this is not valid XML "
             f"({expat.ErrorString(error.code)}). Correct it, or {remedy}."
         ) from None
     except ObbError:
         raise
     except (LookupError, ValueError):
         raise ObbError(
-            f"{file.name}, line 1: the encoding that this file declares is not supported. Save the "
+            f"{name}, line 1: the encoding that this file declares is not supported. Save the "
             "file as UTF-8."
         ) from None
     finally:  # Break a reference cycle, since the command line turns the garbage collector off.

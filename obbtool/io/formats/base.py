@@ -27,6 +27,11 @@ class Format(FrozenStruct, frozen=True):
     """Yields the file in chunks, with the numbers exactly as stored."""
     read_together: Callable[[Batches, ReadOptions], Iterator[Detections]] | None = None
     """In place of `read`, for a format of many small files. One file is a batch of one."""
+    read_several: Callable[[Iterable[InputFile], ReadOptions], Detections] | None = None
+    """In place of `read`, for XML or JSON with a file for each image. It must name every image.
+
+    Neighbours in this format make one table. Each is released when the next is asked for.
+    """
     encode: Callable[[Detections], Iterator[bytes]] | None = None
     """Yields one file's bytes in chunks. None for a read-only format."""
     files: Callable[[Detections, Path], dict[str, bytes | None]] | None = None

@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from obbtool.core.detections import Detections
+from obbtool.core.detections import Detections, to_extra_key
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Name
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.xml import Node, root
+from obbtool.io.files.xml import Node, Repeat, document, root_tag
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.builder import TableBuilder, rectangle_record
+from obbtool.io.tables.builder import TableBuilder
+from obbtool.io.tables.xml_objects import Group, XmlObjects
 
 _MAX_FRAMES = 1_000_000
 _FRAME_STEP = re.compile(r"step\s*=\s*([1-9][0-9]{0,8})")
@@ -31,29 +32,39 @@ class _Image(NamedTuple):
 
 
 def _recognises(file: InputFile) -> bool:
-    return root(file).tag == "annotations"
+    return root_tag(file) == "annotations"
 
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    annotations, builder = root(file), TableBuilder(file, "line", options)
+    xml = document(file, ["image/*", "track/*"], kept=["name", "outside"])
+    annotations, builder = xml.root, TableBuilder(file, "line", options)
     images: list[_Image] = []
-    shapes: list[tuple[_Image, Node, Name]] = []
+    shapes: list[tuple[Repeat, list[_Image], list[Name]]] = []
     for element in annotations.each("image"):
         image = _Image(*map(element.word, ("@subset", "@name", "@width", "@height")))
         images.append(image)
-        shapes += [(image, node, node.word("@label")) for node in element.each("*")]
+        for repeat in map(xml.expand, element.each("*")):
+            shapes.append((repeat, [image] * len(repeat), repeat.words("@label")))
     for meta in annotations.each("meta"):
         images = images or list(_video_frames(meta, builder))
     for track in annotations.each("track"):
-        for node in track.each("*"):
-            if node.word("@outside") != "1":
-                frame = _Image(track.word("@subset"), _frame_name(node.word("@frame") or ""))
-                shapes.append((frame, node, track.word("@label")))
+        subset, label = track.word("@subset"), track.word("@label")
+        for repeat in map(xml.expand, track.each("*")):
+            if repeat.layout.word("@outside") != "1":
+                frames = [_Image(subset, _frame_name(n or "")) for n in repeat.words("@frame")]
+                shapes.append((repeat, frames, [label] * len(repeat)))
+                images += frames
 
-    names = _declare_images([*images, *(image for image, _, _ in shapes)], builder)
-    for image, node, label in shapes:
-        _add_shape(builder, node, names[image.subset, image.name], label)
-    yield builder.table(rest=annotations.unread())
+    names, objects = _declare_images(images, builder), XmlObjects()
+    objects.start_file(builder, annotations.unread())
+    for repeat, frames, labels in shapes:
+        if repeat.layout.tag in ("box", "polygon"):
+            objects.add(repeat, image=[names[frame[:2]] for frame in frames], label=labels)
+        else:
+            builder.skip(repeat.layout.tag, len(repeat))
+    for group in objects.groups():
+        _add_shapes(group)
+    yield objects.table()
 
 
 def _frame_name(number: object) -> str:
@@ -108,23 +119,18 @@ def _declare_images(
     return dict(zip(distinct, names, strict=True))
 
 
-def _add_shape(builder: TableBuilder, node: Node, image: Name, label: Name) -> None:
-    place = builder.place(node.line)
-    if node.tag == "polygon":
-        points = [point.split(",") for point in (node.word("@points") or "").split(";")]
-        box = builder.polygon(node.line, [[text.strip() for text in point] for point in points])
-    elif node.tag == "box":
-        corners = node.numbers(["@xtl", "@ytl", "@xbr", "@ybr"], place)
-        (degrees,) = node.numbers(["@rotation"], place) if node.word("@rotation") else [0]
-        box = rectangle_record(corners, degrees)
+def _add_shapes(group: Group) -> None:
+    if group.layout.tag == "polygon":
+        group.add_polygons(
+            [list(map(str.strip, point.split(","))) for point in (points or "").split(";")]
+            for points in group.words("@points")
+        )
     else:
-        builder.skip(node.tag)
-        return
-    extras = {child.attribute("name"): child.text for child in node.each("attribute") if child.text}
-    extras.pop("difficult", None)
-    record = {"image": image, "label": label, "score": extras.pop("score", None)}
-    record |= box | node.difficulty("attribute[@name='difficult']")
-    builder.add(node.line, record, extras, unread=node.unread())
+        group.add_rectangles(["@xtl", "@ytl", "@xbr", "@ybr"], "@rotation")
+    for child in group.layout.each("attribute"):
+        if child.text and (name := child.attribute("name")) != "difficult":
+            group.columns[name if name == "score" else to_extra_key(name)] = group.fill(child.text)
+    group.columns["difficult"] = group.difficulty("attribute[@name='difficult']")
 
 
 FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)

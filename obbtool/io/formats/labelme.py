@@ -1,27 +1,35 @@
 """LabelMe and X-AnyLabeling: a JSON file for each image. A rotated shape is given as corners."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, compress, count
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from obbtool.core.affine import Affine
 from obbtool.core.box_column import BoxColumn
-from obbtool.core.boxes import HBOX, KINDS
+from obbtool.core.boxes import HBOX, KINDS, Boxes
 from obbtool.core.coordinates import NeedsPixels, is_on_a_map
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, option, warn
-from obbtool.core.names import Names
+from obbtool.core.names import Names, Origins
+from obbtool.io.files.columns import Coded, columns_of
 from obbtool.io.files.json import beyond, convert_value, document, first_object
 from obbtool.io.files.source import InputFile
 from obbtool.io.formats.base import Format
 from obbtool.io.images.sizes import warn_of_other_sizes
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import export, records, text_lines
-from obbtool.io.tables.builder import TableBuilder, as_points
+from obbtool.io.tables.builder import (
+    TOO_FEW_POINTS,
+    TableBuilder,
+    joint_origins,
+    joint_table,
+    with_unread_columns,
+)
 from obbtool.io.tables.export import warn_of_lost_columns
 
 _BOX_TYPES = ("polygon", "rectangle", "rotation", "quadrilateral", "oriented_rectangle", None)
@@ -29,7 +37,7 @@ _RESERVED_KEYS = {"points", "shape_type", "flags", "mask"}
 """The keys of a shape that LabelMe interprets. It keeps any other key unchanged."""
 
 
-class _Shape(Struct):
+class _Shape(Struct, gc=False):
     label: str | int | None
     points: list[tuple[float, float]]
     shape_type: str | None = None
@@ -54,29 +62,63 @@ def _recognises(file: InputFile) -> bool:
 # Reading
 
 
-def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    content, builder = document(file), TableBuilder(file, "shape", options)
-    labelme = convert_value(content, _Document, file.name)
-    image = builder.only_image(labelme.image_path, labelme.image_width, labelme.image_height)
-    for number, shape in enumerate(labelme.shapes, 1):
-        if shape.shape_type not in _BOX_TYPES:
-            builder.skip(str(shape.shape_type))
-            continue
-        if shape.shape_type == "rectangle" and len(shape.points) == 2:
-            xs, ys = zip(*shape.points, strict=True)  # The user may have dragged from any corner.
-            box = {"hbox": [min(xs), min(ys), max(xs), max(ys)]}
+def _read(files: Iterable[InputFile], options: ReadOptions) -> Detections:
+    builders, rests, images, numbers = [], [], [], []
+    shapes: list[_Shape] = []
+    raw_shapes: list[dict[str, Any]] = []
+    for file in files:
+        content, builder = document(file), TableBuilder(file, "shape", options)
+        labelme = convert_value(content, _Document, file.name)
+        are_boxes = [_is_box(shape, builder) for shape in labelme.shapes]
+        shapes += compress(labelme.shapes, are_boxes)
+        for raw in compress(content["shapes"], are_boxes):
+            # Keeping all the lists of points would make garbage collection slow.
+            raw_shapes.append(raw | {"points": None})
+        numbers.append(list(compress(count(1), are_boxes)))
+        images.append(
+            builder.only_image(labelme.image_path, labelme.image_width, labelme.image_height)
+        )
+        builders.append(builder)
+        rests.append(beyond(content, _Document, "imageData"))
+
+    origins = joint_origins(builders, numbers)
+    values: dict[str, list[Any]] = {
+        "label": [shape.label for shape in shapes],
+        "score": [shape.score for shape in shapes],
+        "difficult": [shape.difficult or UNSET for shape in shapes],
+        "description": [shape.description or UNSET for shape in shapes],
+        "group_id": [UNSET if shape.group_id is None else shape.group_id for shape in shapes],
+    }
+    columns = {key: Coded.each(column) for key, column in values.items()}
+    columns["image"] = Coded(images, origins.places.codes)
+    table = records.build_table(_build_boxes(shapes, origins), columns, origins)
+    unread = columns_of(raw_shapes, without=(*_Shape.__struct_fields__, "mask"))
+    return joint_table(builders, rests, with_unread_columns(table, unread))
+
+
+def _is_box(shape: _Shape, builder: TableBuilder) -> bool:
+    """Whether a shape is a box. Any other is counted as skipped."""
+    if shape.shape_type not in _BOX_TYPES:
+        builder.skip(str(shape.shape_type))
+    elif len(shape.points) < (2 if shape.shape_type == "rectangle" else 3):
+        builder.skip(TOO_FEW_POINTS)
+    else:
+        return True
+    return False
+
+
+def _build_boxes(shapes: list[_Shape], origins: Origins) -> records.BoxParts:
+    counts = np.array([len(shape.points) for shape in shapes], np.int64)
+    parts: records.BoxParts = []
+    for size in np.flatnonzero(np.bincount(counts)).tolist():
+        rows = np.flatnonzero(counts == size)
+        points = chain.from_iterable(shapes[row].points for row in rows.tolist())
+        corners = np.fromiter(chain.from_iterable(points), np.float64).reshape(-1, size, 2)
+        if size == 2:  # The user may have dragged from any corner.
+            parts.append((rows, Boxes(np.hstack([corners.min(1), corners.max(1)]), HBOX)))
         else:
-            box = builder.polygon(number, shape.points)
-        optional = {
-            "difficult": shape.difficult or None,
-            "description": shape.description or None,
-            "group_id": shape.group_id,
-        }
-        record = {"image": image, "label": shape.label, "score": shape.score}
-        extras = {key: value for key, value in optional.items() if value is not None}
-        unread = beyond(content["shapes"][number - 1], _Shape, "mask")
-        builder.add(number, record | box, extras, unread=unread)
-    yield builder.table(rest=beyond(content, _Document, "imageData"))
+            parts += records.build_polygons([(rows, corners.reshape(len(rows), -1))], origins)
+    return parts
 
 
 # Writing
@@ -126,7 +168,7 @@ def _encode(detections: Detections) -> Iterator[bytes]:
     content: dict[str, Any] = {
         "version": "5.0.1",
         "flags": {},
-        "shapes": list(map(_as_shape, export.to_records(detections))),
+        "shapes": _as_shapes(detections),
         "imagePath": known.files.get(image, f"{image}.png"),
         "imageData": None,
         "imageHeight": height,
@@ -135,18 +177,22 @@ def _encode(detections: Detections) -> Iterator[bytes]:
     yield msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
 
-def _as_shape(record: records.Record) -> dict[str, Any]:
-    kind = next(key for key in KINDS if key in record)
-    not_extras = (*_RESERVED_KEYS, "image", "label", kind)
-    return {
-        "label": str(record["label"]),
-        "points": as_points(record[kind]),
-        "shape_type": "rectangle" if kind == HBOX.name else "polygon",
-        "group_id": None,
-        "description": "",
-        "flags": {},
-        **{key: value for key, value in record.items() if key not in not_extras},
-    }
+def _as_shapes(table: Detections) -> list[Any]:
+    size = len(table)
+    columns: dict[str, list[Any]] = {"label": list(map(str, table.labels.tolist()))}
+    for rows, boxes in table.geometry.by_kind():
+        shape_type = "rectangle" if boxes.kind is HBOX else "polygon"
+        export.fill_rows(columns, "points", rows, export.as_point_lists(boxes.numbers), size)
+        export.fill_rows(columns, "shape_type", rows, [shape_type] * len(rows), size)
+    extras = export.columns_beside_boxes(table)
+    for key, default in ("group_id", None), ("description", ""):
+        given = extras.get(key, [UNSET] * size)
+        columns[key] = [default if value is UNSET else value for value in given]
+    columns["flags"] = [{}] * size
+    others = [
+        pair for pair in extras.items() if pair[0] not in (*columns, *_RESERVED_KEYS, "image")
+    ]
+    return export.to_structs([*columns.items(), *others])
 
 
 def _warn_of_losses(detections: Detections) -> None:
@@ -156,7 +202,7 @@ def _warn_of_losses(detections: Detections) -> None:
 
 FORMAT = Format(
     recognises=_recognises,
-    read=_read,
+    read_several=_read,
     encode=_encode,
     shapes=_shapes_to_write,
     split=_split,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -79,7 +80,12 @@ SUFFIXES = set(_BY_SUFFIX)
 
 def load_format(name: str) -> Format:
     """Import a format by its name."""
-    module, _, attribute = FORMATS[one_of("format", name, FORMATS)].module.partition(":")
+    return _import_format(FORMATS[one_of("format", name, FORMATS)].module)
+
+
+@cache  # Each file of a folder asks again.
+def _import_format(path: str) -> Format:
+    module, _, attribute = path.partition(":")
     format: Format = getattr(import_module(f"obbtool.io.formats.{module}"), attribute or "FORMAT")
     return format
 
@@ -140,10 +146,10 @@ def detect_by_content(file: InputFile) -> str | None:
 
 def _candidates(file: InputFile, options: ReadOptions) -> Iterator[Format]:
     """Yield the formats to try for a file. Each is imported only when it is reached."""
-    entries = FORMATS.items()
-    for name, entry in entries:
-        if file.head.startswith(entry.begins) and entry.holds in file.head:
-            yield load_format(name)
+    entries, head = FORMATS.items(), file.head
+    for entry in FORMATS.values():
+        if head.startswith(entry.begins) and entry.holds in head:
+            yield _import_format(entry.module)
     if file.suffix in (".npy", ".npz", ".parquet", ".geoparquet", ".gpkg", ".shp", ".fgb"):
         return
     if b"POLYGON" in file.head or b"Polygon (" in file.head:

@@ -1,21 +1,23 @@
 """Pascal VOC's XML and its variants: roLabelImg, DIOR-R, SSDD, FAIR1M and CVAT's VOC export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import count, takewhile
 
+from obbtool.core.boxes import QUAD, RBOX
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, quote_list
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.xml import Node, root
+from obbtool.io.files.xml import Node, document, root_tag
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
-from obbtool.io.tables.builder import TableBuilder, as_points, rectangle_record
-from obbtool.io.tables.records import Record
+from obbtool.io.tables.builder import TableBuilder, as_points
+from obbtool.io.tables.xml_objects import Group, XmlObjects
 
+_OBJECT_PATHS = ("object", "objects/object")
 _DIOR_CORNERS = ("left_top", "right_top", "right_bottom", "left_bottom")
 _ROTATED_PATHS = {
-    "rbox": [f"robndbox/{name}" for name in ("cx", "cy", "w", "h", "angle")],
-    "quad": [f"robndbox/{axis}_{corner}" for corner in _DIOR_CORNERS for axis in "xy"],
+    RBOX: [f"robndbox/{name}" for name in ("cx", "cy", "w", "h", "angle")],
+    QUAD: [f"robndbox/{axis}_{corner}" for corner in _DIOR_CORNERS for axis in "xy"],
 }
 _POINT_PATHS = ("points/point", "polygon/point", "polygon/pt")
 _CORNER_PARENTS = ("robndbox", "rotated_bndbox", "polygon", "bndbox")
@@ -26,46 +28,49 @@ _SCORE_PATHS = ("possibleresult/probability", "score", "confidence", "conf", "pr
 
 
 def _recognises(file: InputFile) -> bool:
-    return root(file).tag == "annotation"
+    return root_tag(file) == "annotation"
 
 
-def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    annotation, builder = root(file), TableBuilder(file, "line", options)
-    name = annotation.word("filename") or annotation.word("source/filename")
-    image = builder.only_image(name, annotation.word("size/width"), annotation.word("size/height"))
-    score_paths = [p for p in _SCORE_PATHS if annotation.has_anywhere(p.rpartition("/")[2])]
-    for node in annotation.each("object") + annotation.each("objects/object"):
-        record = {
-            "image": image,
-            "label": node.word("name") or node.word("possibleresult/name"),
-            "score": next(filter(None, map(node.word, score_paths)), None),
-            **_read_box(node, builder),
-            **node.difficulty(),
-        }
-        builder.add(node.line, record, unread=node.unread())
-    yield builder.table(rest=annotation.unread())
+def _read(files: Iterable[InputFile], options: ReadOptions) -> Detections:
+    objects = XmlObjects()
+    for file in files:
+        xml = document(file, _OBJECT_PATHS, kept=["name"] if b"<attributes" in file.data else [])
+        annotation, builder = xml.root, TableBuilder(file, "line", options)
+        name = annotation.word("filename") or annotation.word("source/filename")
+        image = builder.only_image(name, *map(annotation.word, ("size/width", "size/height")))
+        nodes = [node for path in _OBJECT_PATHS for node in annotation.each(path)]
+        objects.start_file(builder, annotation.unread())
+        for repeat in map(xml.expand, nodes):
+            objects.add(repeat, image=[image] * len(repeat))
+    for group in objects.groups():
+        group.columns["label"] = group.words("name", "possibleresult/name")
+        if any(scores := group.words(*_SCORE_PATHS)):
+            group.columns["score"] = scores
+        _add_boxes(group)
+        group.columns["difficult"] = group.difficulty()
+    return objects.table()
 
 
-def _read_box(node: Node, builder: TableBuilder) -> Record:
-    """An object's most exact shape. If that is damaged, its bndbox is not used in its place."""
-    place = builder.place(node.line)
+def _add_boxes(group: Group) -> None:
+    """Add the objects' most exact shape. If that is damaged, their bndbox is not used instead."""
+    node = group.layout
     for kind, paths in _ROTATED_PATHS.items():
         if node.has(paths[0]):
-            return {kind: node.numbers(paths, place)}
+            return group.add_boxes(paths, kind)
     if path := next(filter(node.has, _POINT_PATHS), None):
-        return builder.polygon(node.line, [point.coordinates() for point in node.each(path)])
+        return group.add_polygons(group.points(path))
     for parent in _CORNER_PARENTS:
-        if paths := _corner_paths(node, parent):
-            numbers = node.numbers(paths, place)
-            is_quad = len(numbers) == 8
-            return {"quad": numbers} if is_quad else builder.polygon(node.line, as_points(numbers))
+        if len(paths := _corner_paths(node, parent)) == 8:
+            return group.add_boxes(paths, QUAD)
+        if paths:
+            return group.add_polygons(map(as_points, group.numbers(paths, group.locate).tolist()))
     if node.has("robndbox") or not node.has(_HBOX_PATHS[0]):
         raise ObbError(
-            f"{place}: this object has no complete robndbox, polygon or bndbox element. Its "
-            f"elements are {quote_list(node.tags_in(), 12)}. Add the missing box or coordinates."
+            f"{group.locate(0)}: this object has no complete robndbox, polygon or bndbox element. "
+            f"Its elements are {quote_list(node.tags_in(), 12)}. Add the missing box or "
+            "coordinates."
         )
-    (degrees,) = node.numbers([_CVAT_DEGREES], place) if node.word(_CVAT_DEGREES) else [0]
-    return rectangle_record(node.numbers(_HBOX_PATHS, place), degrees)
+    return group.add_rectangles(_HBOX_PATHS, _CVAT_DEGREES)
 
 
 def _corner_paths(node: Node, parent: str) -> list[str]:
@@ -82,4 +87,4 @@ def _corner_paths(node: Node, parent: str) -> list[str]:
     return [f"{parent}/{axis}{corner}" for corner in corners for axis in "xy"]
 
 
-FORMAT = Format(recognises=_recognises, read=_read, fixes_angles=True)
+FORMAT = Format(recognises=_recognises, read_several=_read, fixes_angles=True)

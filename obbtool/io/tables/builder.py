@@ -1,17 +1,20 @@
 """Build a table one shape at a time, for the readers of annotation tools' files."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from obbtool.core.boxes import KINDS, MAX_CORNERS
 from obbtool.core.detections import Detections, to_extra_key
 from obbtool.core.errors import ObbError, quote, warn
 from obbtool.core.images import ImageTable, Size, image_stem
-from obbtool.core.names import Name, Origins
-from obbtool.io.files.columns import as_values, columns_of
+from obbtool.core.names import Name, Names, Origins
+from obbtool.io.files.columns import Columns, as_values, columns_of
 from obbtool.io.files.source import InputFile
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables import records
@@ -34,7 +37,7 @@ class TableBuilder:
         self._records: list[records.Record] = []
         self._item_numbers: list[int] = []
         self._unread: list[Mapping[str, Any]] = []
-        self._skipped: Counter[str] = Counter()
+        self._skipped: dict[str, int] = defaultdict(int)
         self._images: dict[Name, None] = {}
         self._sizes: dict[Name, Size] = {}
         self._file_names: dict[Name, str] = {}
@@ -138,19 +141,17 @@ class TableBuilder:
         if boxes is None:
             origins = Origins.from_numbers(self._place, self._item_numbers)
             boxes = records.from_records(self._records, origins)
-            unread = columns_of(self._unread).items() if any(self._unread) else ()
-            boxes = with_unread_fields(boxes, {key: as_values(column) for key, column in unread})
-        if rest:
-            self._refuse_unread_boxes(rest, has_boxes=bool(len(boxes)))
+            boxes = with_unread_columns(boxes, columns_of(self._unread))
+        return joint_table([self], [rest], boxes)
+
+    def _finish(self, rest: Mapping[str, Any], has_boxes: bool) -> ImageTable:
+        """Report what was not read, and return what is known of the declared images."""
+        if any(rest.values()):
+            self._refuse_unread_boxes(rest, has_boxes)
         if self._skipped:
             counts = ", ".join(f"{count:,} of type {name}" for name, count in self._skipped.items())
             warn(f"{self.file.name}: skipped the shapes that are not boxes: {counts}.")
-        declared = ImageTable(sizes=self._sizes, files=self._file_names, aliases=self._aliases)
-        return replace(
-            boxes,
-            images=boxes.images.with_names_first(name for name in self._images if name is not None),
-            image_table=ImageTable.merge([boxes.image_table, declared]),
-        )
+        return ImageTable(sizes=self._sizes, files=self._file_names, aliases=self._aliases)
 
     def _refuse_unread_boxes(self, rest: Mapping[str, Any], has_boxes: bool) -> None:
         from obbtool.io.tables.clues import find_shape_keys
@@ -162,6 +163,40 @@ class TableBuilder:
                     "obbtool does not read. Write them as CSV or JSON Lines, or ignore them with "
                     f"{self.options.spell('fields', {'_': key.partition('.')[0]})}."
                 )
+
+
+def joint_origins(builders: Sequence[TableBuilder], numbers: Sequence[Sequence[int]]) -> Origins:
+    """The places of the items that have these numbers in each builder's file."""
+    files = np.repeat(np.arange(len(builders)), list(map(len, numbers)))
+    places = Names(files, tuple(builder._place for builder in builders))
+    return Origins(places, np.fromiter(chain.from_iterable(numbers), np.int64, len(files)))
+
+
+def joint_table(
+    builders: Sequence[TableBuilder],
+    rests: Sequence[Mapping[str, Any]],
+    boxes: Detections,
+) -> Detections:
+    """One table for the builders of several files, with arguments as for `TableBuilder.table`.
+
+    With several, the origins of `boxes` must come from `joint_origins`.
+    """
+    counts = np.bincount(boxes.origins.places.codes, minlength=len(builders))
+    declared = [
+        builder._finish(rest, has_boxes=bool(count))
+        for builder, rest, count in zip(builders, rests, counts, strict=True)
+    ]
+    names = (name for builder in builders for name in builder._images if name is not None)
+    return replace(
+        boxes,
+        images=boxes.images.with_names_first(names),
+        image_table=ImageTable.merge([boxes.image_table, *declared]),
+    )
+
+
+def with_unread_columns(table: Detections, unread: Columns) -> Detections:
+    """Attach the rest of the boxes' objects, which is only searched for missed geometry."""
+    return with_unread_fields(table, {key: as_values(column) for key, column in unread.items()})
 
 
 def rectangle_record(hbox: Sequence[float], degrees: float) -> records.Record:

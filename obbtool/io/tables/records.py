@@ -51,9 +51,13 @@ _DIFFICULTY = bool | Annotated[int, msgspec.Meta(ge=0, le=9)] | None
 def from_records(records: list[Record], origins: Origins) -> Detections:
     """Build a table from records that a reader made, each with one box or with only an image."""
     columns = columns_of(records)
+    return build_table(boxes_in_columns(columns, origins), columns, origins)
+
+
+def boxes_in_columns(columns: Columns, origins: Origins) -> BoxParts:
+    """The boxes in the columns that are named after a kind of box."""
     kinds = [kind for kind in KINDS.values() if kind.name in columns]
-    parts = [part for kind in kinds for part in parse_boxes(columns[kind.name], kind, origins)]
-    return build_table(parts, columns, origins)
+    return [part for kind in kinds for part in parse_boxes(columns[kind.name], kind, origins)]
 
 
 def build_table(parts: BoxParts, columns: Mapping[str, Column], origins: Origins) -> Detections:

@@ -17,7 +17,7 @@ from obbtool.core.errors import ObbError, cli_or_python, option, plural, quote
 from obbtool.core.names import Name, Names, Origins
 from obbtool.core.values import FrozenStruct
 from obbtool.io.files.columns import is_number
-from obbtool.io.files.source import InputFile
+from obbtool.io.files.source import InputFile, with_unix_line_ends
 from obbtool.io.tables.records import NumberLists
 from obbtool.ops.ordering import split_by_code
 
@@ -62,7 +62,7 @@ def join_files(
     Also returns a function from ascending line numbers in that text to their places in the files.
     The code of a place is the index of its file.
     """
-    texts = list(map(_with_unix_line_ends, texts))
+    texts = list(map(with_unix_line_ends, texts))
     joined = b"\n".join(texts)
     line_breaks = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord("\n"))
     lines_before = line_breaks.searchsorted(np.cumsum([0, *(len(text) + 1 for text in texts[:-1])]))
@@ -129,10 +129,6 @@ class LineLayout(FrozenStruct, frozen=True):
             f"{file.name}, line {number}: {cause}, but the line should be '{self.pattern}'. "
             f"{remedy}."
         )
-
-
-def _with_unix_line_ends(text: bytes) -> bytes:
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def scan_varying_widths(

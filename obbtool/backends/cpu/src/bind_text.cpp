@@ -76,12 +76,29 @@ nb::tuple read_leading_numbers(nb::bytes text) {
                         as_bytes(scan.texts));
 }
 
+nb::object read_xml(nb::bytes text, const std::vector<std::string>& paths,
+                    const std::vector<std::string>& kept) {
+  const std::string_view whole_text = view_of(text);
+  const auto split = run_interruptibly(double(whole_text.size()), [&](const Interrupt& interrupt) {
+    return split_xml(whole_text, paths, kept, interrupt);
+  });
+  if (!split) return nb::none();
+  nb::list repeats;
+  for (const auto& [layout, lines, values] : split->repeats) {
+    nb::list texts;
+    for (const std::string_view value : values) texts.append(nb::str(value.data(), value.size()));
+    repeats.append(nb::make_tuple(nb::bytes(layout.data(), layout.size()), lines, texts));
+  }
+  return nb::make_tuple(nb::bytes(split->rest.data(), split->rest.size()), repeats);
+}
+
 }  // namespace
 
 void bind_text(nb::module_& module) {
   module.def("scan_objects", &read_objects);
   module.def("scan_cells", &read_cells);
   module.def("scan_leading_numbers", &read_leading_numbers);
+  module.def("split_xml", &read_xml);
   module.def("scan_lines", &read_lines);
 }
 

@@ -109,7 +109,140 @@ std::int64_t scan_piece(std::string_view text, std::size_t total_size, int count
   return line - 1;
 }
 
+bool is_space(char c) { return is_blank(c) || is_break(c); }
+bool is_all_space(std::string_view text) { return std::all_of(text.begin(), text.end(), is_space); }
+
+bool is_listed(std::string_view name, const std::vector<std::string>& names) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// Whether an element's path, such as "/root/a/b", is the wanted "a/b" or "a/*".
+bool is_at(std::string_view path, std::string_view wanted) {
+  const std::size_t root_end = path.find('/', 1);
+  if (root_end == path.npos || wanted.empty()) return false;
+  path.remove_prefix(root_end + 1);
+  if (wanted.back() != '*') return path == wanted;
+  return path.substr(0, path.rfind('/') + 1) == wanted.substr(0, wanted.size() - 1);
+}
+
+// An XML tag, from its < to its >.
+struct Tag {
+  std::string_view text;
+  bool has_values = false;
+
+  // The tag that begins `text`, or an empty one if it has no end.
+  static Tag first_in(std::string_view text) {
+    bool has_quotes = false;
+    for (std::size_t at = 1; at < text.size(); ++at) {
+      if (text[at] > '>') continue;  // Letters.
+      if (text[at] == '>') return {text.substr(0, at + 1), has_quotes};
+      if (text[at] != '"' && text[at] != '\'') continue;
+      if ((at = text.find(text[at], at + 1)) == text.npos) break;
+      has_quotes = true;
+    }
+    return {};
+  }
+
+  bool is_element() const { return text.size() > 2 && text[1] != '!' && text[1] != '?'; }
+  int depth_change() const { return text[1] == '/' ? -1 : text[text.size() - 2] != '/'; }
+  std::string_view name() const { return text.substr(1, text.find_first_of(" \t\r\n/>") - 1); }
+};
+
+// Puts the element that begins `text` into `element`. Returns its length, or 0 if it is unusual.
+std::size_t take_values(std::string_view text, const std::vector<std::string>& kept,
+                        Repeat& element) {
+  const auto add = [&](std::string_view value, bool is_kept) {
+    const auto is_special = [](unsigned char c) {
+      return c < ' ' || c == '&' || c == '<' || c == '>' || c == 0xef;
+    };
+    if (is_kept || is_all_space(value) || std::any_of(value.begin(), value.end(), is_special)) {
+      element.layout += value;
+    } else {
+      element.layout.append("\xef\xb7\x90").append(std::to_string(element.values.size()));
+      element.values.push_back(value);
+    }
+  };
+  std::ptrdiff_t depth = 0;
+  for (std::size_t at = 0, next = 0; next != text.npos; at = next) {
+    const Tag tag = Tag::first_in(text.substr(at));
+    if (!tag.is_element()) break;
+    std::size_t done = 0;
+    for (std::size_t open = 0; tag.has_values && open < tag.text.size(); ++open) {
+      if (tag.text[open] != '"' && tag.text[open] != '\'') continue;
+      const std::size_t close = tag.text.find(tag.text[open], open + 1);
+      const std::size_t name_end = tag.text.find_last_not_of("= \t\r\n", open - 1) + 1;
+      const std::size_t name = tag.text.find_last_of(" \t\r\n", name_end - 1) + 1;
+      element.layout += tag.text.substr(done, open + 1 - done);
+      add(tag.text.substr(open + 1, close - open - 1),
+          is_listed(tag.text.substr(name, name_end - name), kept));
+      done = open = close;
+    }
+    element.layout += tag.text.substr(done);
+    at += tag.text.size();
+    if (!(depth += tag.depth_change())) return at;
+    if (text.substr(next = at, 1) == "<") continue;
+    next = text.find('<', at);
+    add(text.substr(at, next - at), !kept.empty() && is_listed(tag.name(), kept));
+  }
+  return 0;
+}
+
 }  // namespace
+
+std::optional<SplitXml> split_xml(std::string_view text, const std::vector<std::string>& paths,
+                                  const std::vector<std::string>& kept,
+                                  const Interrupt& interrupt) {
+  SplitXml split;
+  std::string path;
+  Repeat element;
+  std::int64_t line = 1;
+  bool follows_repeat = false;
+  const auto skip = [&](std::size_t size) {
+    const auto breaks = std::count(text.begin(), text.begin() + size, '\n');
+    text.remove_prefix(size), line += breaks;
+    return breaks;
+  };
+  const auto keep = [&](std::size_t size) {
+    follows_repeat &= is_all_space(text.substr(0, size));
+    split.rest += text.substr(0, size), skip(size);
+  };
+  while (keep(std::min(text.find('<'), text.size())), !text.empty()) {
+    interrupt.check();
+    if (const bool is_comment = text.substr(0, 4) == "<!--";
+        is_comment || text.substr(0, 2) == "<?") {
+      const std::size_t end = is_comment ? text.find("-->", 4) : text.find("?>", 2);
+      if (end == text.npos) return std::nullopt;
+      keep(end);
+      continue;
+    }
+    const Tag tag = Tag::first_in(text);
+    if (!tag.is_element() || path.size() > 4096) return std::nullopt;
+    const int change = tag.depth_change();
+    if (change >= 0) path.append("/").append(tag.name());
+    const bool is_taken =
+        change >= 0 && std::any_of(paths.begin(), paths.end(),
+                                   [&](const std::string& wanted) { return is_at(path, wanted); });
+    if (change <= 0 || is_taken) path.resize(std::min(path.rfind('/'), path.size()));
+    if (!is_taken) {
+      keep(tag.text.size());
+      continue;
+    }
+    element.layout.clear(), element.values.clear();
+    const std::size_t size = take_values(text, kept, element);
+    if (!size) return std::nullopt;
+    if (!follows_repeat || split.repeats.back().layout != element.layout) {
+      split.rest.append("<").append(tag.name()).append(" repeat=\"");
+      split.rest.append(std::to_string(split.repeats.size())).append("\"/>");
+      split.repeats.push_back({element.layout, {}, {}});
+    }
+    Repeat& repeat = split.repeats.back();
+    repeat.lines.push_back(line);
+    repeat.values.insert(repeat.values.end(), element.values.begin(), element.values.end());
+    split.rest.append(skip(size), '\n');
+    follows_repeat = true;
+  }
+  return split;
+}
 
 Scan scan_lines(std::string_view text, int count, bool word_first, std::size_t threads,
                 const Interrupt& interrupt) {

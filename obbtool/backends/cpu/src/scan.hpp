@@ -1,7 +1,9 @@
-// Parses text in which each line has some numbers and one piece of text.
+// Parses lines that each have some numbers and one piece of text, and takes values out of XML.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -35,5 +37,24 @@ struct LeadingNumbers {
 // Parses as many numbers as each line begins with. Only plain ones count, such as -12.5 but not 012
 // or 1e3. Each may follow one space, and is followed by a comma or by the end of the line.
 LeadingNumbers scan_leading_numbers(std::string_view text, const Interrupt& interrupt);
+
+// Neighbouring XML elements that differ only in their values.
+struct Repeat {
+  std::string layout;  // One of them, with U+FDD0 and an index in place of each value.
+  std::vector<std::int64_t> lines;
+  std::vector<std::string_view> values;
+};
+
+struct SplitXml {
+  std::string rest;  // It has <tag repeat="index"/> in place of each repeat, on the same line.
+  std::vector<Repeat> repeats;
+};
+
+// Takes the elements at paths from the root, such as "a/b" or "a/*", out of a document. A value is
+// an attribute's or a text. It stays in the layout if it is blank, needs decoding, or belongs to a
+// tag or an attribute in `kept`. This does not check the XML: the caller parses the rest and each
+// layout. Returns nothing if the document has markup that only a parser can follow.
+std::optional<SplitXml> split_xml(std::string_view text, const std::vector<std::string>& paths,
+                                  const std::vector<std::string>& kept, const Interrupt& interrupt);
 
 }  // namespace obb
