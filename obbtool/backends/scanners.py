@@ -79,7 +79,8 @@ def scan_objects(
     A column's name is its key in quotes. The members of the objects in `flattened` columns get
     columns too, whose names are both keys with a comma between them. A row that lacks the key has
     an empty text. In the columns named in `numbers`, a value that has only numbers and lists leaves
-    its shape as its text, with 0 in place of each number.
+    its shape as its text, with 0 in place of each number. An object may leave its shape too, with
+    empty strings, and then its numbers are dropped.
     """
     threads = _threads_for(total_size)
     return _core.scan_objects(blocks, total_size, numbers, flattened, separator, boundary, threads)

@@ -59,8 +59,9 @@ class RaggedNumbers(Coded):
     """A column of numbers or nested lists of them, whose rows differ in shape, as polygons do.
 
     `shapes` is the same column with 0 in place of each of the `numbers`, and so has few values.
-    Each takes `counts[code]` of the numbers. A value that holds anything else takes none, and is
-    unchanged. The real values are decoded only if `values` or `codes` is used, which is slow.
+    Each takes `counts[code]` of the numbers. A value that holds anything else takes none, and of an
+    object only its type and whether it is empty are certain. The real values are decoded only if
+    `values` or `codes` is used, which is slow.
     """
 
     def __init__(

@@ -141,7 +141,7 @@ def _scan(
             if (key := "/".join(path)) in columns or (flatten and "/" in path[0]):
                 return None  # A key is spelt in two ways, or could be taken for a path.
             columns[key] = column = _as_coded(_decode_values(texts), codes, rows)
-            if len(values):
+            if len(values) or (name.decode() in numeric and dict in column.types()):
                 columns[key] = _as_numbers(values, texts, column, partial(as_written, key))
     except (*json.FAULTS, ValueError):
         return None
@@ -166,7 +166,7 @@ def _as_numbers(
     numbers: Floats, texts: list[bytes], shapes: Coded, as_written: Callable[[], Coded]
 ) -> Column:
     """Divide the numbers among the rows, whose shapes have 0 in place of each number."""
-    if len(texts) == 1:
+    if len(texts) == 1 and len(numbers):
         with suppress(ValueError):  # The lists in one value may differ in length.
             return numbers.reshape(len(shapes.codes), *np.shape(shapes.values[0]))
     counts = [0 if text.strip(b"[0,]") else text.count(b"0") for text in texts]

@@ -32,7 +32,6 @@ from obbtool.io.files.columns import (
     Columns,
     RaggedNumbers,
     as_coded,
-    choose,
     is_given,
     reshape,
 )
@@ -138,9 +137,8 @@ def _scan(file: InputFile, options: ReadOptions) -> FeatureColumns | None:
         properties[name] = found.as_written(_PROPERTIES + name)  # A later feature has the score.
     if "id" in columns and is_given(columns["id"]).any():
         ids = as_coded(columns["id"]).map_values(lambda id: UNSET if id is None else id)
-        if "id" in properties:
-            stated = as_coded(properties.pop("id"))
-            ids = choose(stated.where(lambda id: id is UNSET), ids, stated)
+        if "id" in properties and not (is_given(ids) & is_given(properties["id"])).all():
+            return None  # Each feature would have to choose between the two.
         properties = {"id": ids, **properties}
     has_bbox = as_coded(columns["bbox"]).where(bool) if "bbox" in columns else None
     types, coordinates = as_coded(columns[_GEOMETRY_TYPE]), columns[_COORDINATES]

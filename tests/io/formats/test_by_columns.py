@@ -1,4 +1,4 @@
-"""The scanner of rows that look alike must give the columns that the general parser gives."""
+"""The compiled scanners must give the tables and the errors that the general parsers give."""
 
 import json
 import re
@@ -158,3 +158,160 @@ def test_cocos_second_shapes_are_read_alike(segmentations, others, save, by_rows
     expected = by_rows(path)
     assert re.search("segmentation|quad", repr(expected))
     assert outcome(path) == expected
+
+
+RLE = {"size": [9, 9], "counts": "0\\a/"}
+RING = [[0, 0], [9, 0], [9, 9], [4, 12], [0, 9], [0, 0]]
+
+
+def feature(points, kind="Polygon", **members):
+    geometry = points and {"type": kind, "coordinates": points}
+    return {"type": "Feature", "properties": {"image": "a"}, "geometry": geometry, **members}
+
+
+def annotation(**fields):
+    return {"image_id": 1, "category_id": 1, "score": 1, "bbox": [0, 0, 4, 4], **fields}
+
+
+DIFFERING = {
+    "an occasional key": [
+        {"hbox": [0, 0, 4, 4]},
+        {"hbox": [1, 1, 5, 5], "difficult": True},
+        {"note": 'a"}, {', "hbox": [2, 2, 6, 6]},
+    ],
+    "kinds and lengths": [
+        {"image": "a", "poly": [0, 0, 9, 0, 9, 9, 4, 12, 0, 9]},
+        {"image": "a", "poly": [[0, 0], [9, 0], [9, 9]]},
+        {"image": "b"},
+        {"image": "a", "rbox": [5, 5, 4, 2, 0]},
+    ],
+    "a box that becomes an extra": [
+        {"xyxy": [0, 0, 4, 4]},
+        {"xyxy": [0, 0, 4, 4], "quad": [0, 0, 4, 0, 4, 4, 0, 4]},
+    ],
+    "quoted numbers": [{"hbox": [0, 0, 4, 4], "score": 1}, {"hbox": ["1", 1, 5, 5], "score": "1"}],
+    "COCO's outlines": [
+        annotation(segmentation=outline)
+        for outline in (SQUARE, RLE, SQUARE * 2, [], {}, [[0, 0, 9, 0, 9, 9]], {"counts": "é\n"})
+    ],
+    "only masks": [annotation(segmentation=mask) for mask in (RLE, RLE | {"counts": [1]}, [])],
+    "features": [
+        feature([RING], id=3),
+        feature(None),
+        feature([RING[1:]], properties={"score": 1, "note": 4}, id=5),
+    ],
+    "a hole": [feature([RING]), feature([RING, RING]), feature([[RING]], "MultiPolygon")],
+}
+
+
+def save_items(save, items, indent=None):
+    if "geometry" in items[0]:
+        items = {"type": "FeatureCollection", "features": items}
+    return save("a.json", json.dumps(items, indent=indent))
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("name", DIFFERING)
+def test_records_that_differ_are_scanned_too(name, indent, save, by_rows, monkeypatch):
+    expected = by_rows(path := save_items(save, DIFFERING[name] * 2, indent))
+    assert isinstance(expected, tuple)
+    scans = watch_scans(monkeypatch)
+    assert outcome(path) == expected
+    assert scans
+    assert all(scans)
+
+
+@pytest.mark.parametrize("name", DIFFERING)
+def test_a_fault_among_records_that_differ_gives_the_same_error(name, rng, save, by_rows):
+    text = Path(save_items(save, DIFFERING[name])).read_text()
+    marks = list(re.finditer(r"\W|\d+", text))
+    for _ in range(60):
+        start, end = marks[rng.integers(len(marks))].span()
+        changed = text[:start] + rng.choice(ODD_WORDS + ODD_MARKS) + text[end:]
+        assert outcome(save("a.json", changed)) == by_rows("a.json"), changed
+
+
+@pytest.mark.parametrize("line", ['{"score":1,"score":2,', '{"score":1,"\\u0073core":2,'])
+def test_the_last_of_a_repeated_key_counts(line, save):
+    path = save("a.jsonl", f'{{"score":3,"hbox":[0,0,4,4]}}\n{line}"hbox":[0,0,4,4]}}\n')
+    assert obbtool.read(path).scores.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("block_bytes", [64, 1 << 20])
+def test_blocks_and_threads_keep_rare_keys_in_their_rows(block_bytes, threads, save, monkeypatch):
+    monkeypatch.setenv("OBBTOOL_THREADS", str(threads))
+    monkeypatch.setattr(scanning, "_BLOCK_BYTES", block_bytes)
+    count = 300 if block_bytes == 64 else 40_000
+    notes = [f"n{row}" if row % (count // 7) == 5 and row > 99 else None for row in range(count)]
+    rows = [
+        {"label": row * 3 // count, "hbox": [row, 0, row + 9, 9]} | ({"note": note} if note else {})
+        for row, note in enumerate(notes)
+    ]
+    scans = watch_scans(monkeypatch)
+    table = obbtool.read(save("a.json", "\ufeff" + json.dumps(rows)))
+    assert list(map(bool, scans)) == [True]
+    assert table.boxes.tolist() == [row["hbox"] for row in rows]
+    assert table.labels.tolist() == [row["label"] for row in rows]
+    assert table.extras["note"].tolist() == notes
+
+
+XML_OBJECTS = {
+    "voc": (
+        "<annotation>\n<!-- <object> -->\n{}</annotation>",
+        "<object><name>a</name><pose>b</pose>\n<robndbox><cx>{0}</cx><cy>9</cy><w>4</w><h>2</h>"
+        "<angle>0.5</angle></robndbox></object>\n",
+        "<object id='{0}'><name>a&amp;b</name><difficult>1</difficult><bndbox><xmin>{0}</xmin>"
+        "<ymin>0</ymin><xmax>40</xmax><ymax>40</ymax></bndbox><attributes><attribute><name>"
+        "rotation</name><value>{0}</value></attribute></attributes></object>",
+        "<object><name> é </name><points><point>{0},0</point><point>40,0</point>\r\n"
+        "<point>40,40</point></points></object>\n",
+    ),
+    "cvat": (
+        '<annotations>\n<track label="t">{}</track></annotations>',
+        '<box frame="{0}" outside="0" xtl="{0}" ytl="0" xbr="40" ybr="40" rotation="{0}"/>\n',
+        '<box frame="{0}" outside="1" xtl="0" ytl="0" xbr="0" ybr="0"/>',
+        '<polygon frame="1" points="{0},0;40,0;40,40">\n<attribute name="difficult">true'
+        '</attribute><attribute name="colour">c{0}</attribute></polygon>\n',
+    ),
+}
+
+
+@pytest.mark.parametrize("format", XML_OBJECTS)
+def test_xml_in_columns_gives_the_same_table_or_error(format, rng, save, monkeypatch):
+    frame, *layouts = XML_OBJECTS[format]
+    kinds = [0, 0, 1, 1, 0, 2, 2]
+    text = frame.format("".join(layouts[kind].format(row) for row, kind in enumerate(kinds)))
+    marks, outcomes = list(re.finditer(r"\W|\d+", text)), []
+    for trial in range(150):
+        start, end = marks[rng.integers(len(marks))].span()
+        odd = rng.choice([*ODD_WORDS, *ODD_MARKS, "<", ">", "&", "<![CDATA[1]]>", "\ufdd0", "1_0"])
+        save("a.xml", changed := text[:start] + odd + text[end:] if trial else text)
+        with monkeypatch.context() as patch:
+            patch.setattr("obbtool.io.files.xml.split_xml", lambda *_: None)
+            outcomes.append(outcome("a.xml"))
+        assert outcome("a.xml") == outcomes[-1], changed
+    lines = {"voc": [3, 5, 7, 7, 7, 9, 11], "cvat": [2, 3, 4, 5, 7]}[format]
+    assert outcomes[0][1] == [f"a.xml, line {line}" for line in lines]
+    assert str in map(type, outcomes)
+
+
+def test_a_stale_name_in_several_files_names_none_of_their_images(save, monkeypatch):
+    monkeypatch.setattr("obbtool.io.selections._BATCH_FILES", 2)
+    frame, layout, *_ = XML_OBJECTS["voc"]
+    for name in "abc":
+        save(f"set/{name}.xml", frame.format("<filename>old.jpg</filename>" + layout.format(9)))
+    table = obbtool.read("set")
+    assert table.images.tolist() == ["a", "b", "c"]
+    assert not len(table.on_images(["old.jpg"]))
+
+
+def test_plain_and_unusual_lines_of_icdar_may_be_mixed(save):
+    save("set/gt_a.txt", "0,0,9,0,9,9,0,9,1,000\r\n \x0c\n1e1, 0,20,0,20,9,10,9,2015\n")
+    save("set/gt_b.txt", "")
+    save("set/gt_c.txt", "\n0.50,-1,9,0,9,9,0,9 , b \r1,0,9,0,9,9,0,9,007")
+    table = obbtool.read("set")
+    assert table.boxes[:, :2].tolist() == [[0, 0], [10, 0], [0.5, -1], [1, 0]]
+    assert table.extras["text"].tolist() == ["1,000", "2015", "b", "007"]
+    assert table.images.table == ("a", "b", "c")
+    assert table.origins.numbers.tolist() == [1, 3, 2, 3]

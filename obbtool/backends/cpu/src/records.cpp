@@ -87,10 +87,12 @@ class Reader {
     return true;
   }
 
-  // A number, or nested lists of numbers. If the value is anything else, nothing is read.
-  bool nested_numbers(std::vector<double>& numbers, Shape& shape) {
+  // A number, nested lists of numbers, or an object, of which only the shape is kept. If the value
+  // is anything else, nothing is read.
+  bool shaped_value(std::vector<double>& numbers, Shape& shape) {
     Reader ahead = *this;
     const std::size_t count = numbers.size();
+    const bool is_object = *at_ == '{';
     std::size_t size = 0;
     const auto note = [&](char c) {
       if (size == shape.text.size() || shape.text[size] != c) shape.change(size, c);
@@ -103,16 +105,31 @@ class Reader {
       } else if (ahead.number(numbers)) {
         note('0');
         if (depth && ahead.take(',')) note(',');
+      } else if (is_object && (c == '{' || c == '}' || c == ':')) {
+        depth += (c == '{') - (c == '}');
+        note(*ahead.at_++);
+      } else if (is_object && ahead.plain_string()) {
+        note('"'), note('"');
       } else {
         break;
       }
       if (depth) continue;
+      if (is_object) numbers.resize(count);
       at_ = ahead.at_;
       return true;
     }
     numbers.resize(count);
     shape = {};
     return false;
+  }
+
+  // A string that is known to be valid without decoding it.
+  bool plain_string() {
+    if (!take('"')) return false;
+    for (; !finished() && *at_ >= ' ' && *at_ <= '~' && *at_ != '"'; ++at_) {
+      if (*at_ == '\\' && (end_ - at_ < 2 || (*++at_ != '\\' && *at_ != '/'))) return false;
+    }
+    return take('"');
   }
 
   bool string() {
@@ -205,7 +222,7 @@ class ObjectReader {
     column.pad(table_.rows);
     reader.spaces();
     if (Shape& shape = member.shape;
-        member.has_numbers && reader.nested_numbers(column.numbers, shape)) {
+        member.has_numbers && reader.shaped_value(column.numbers, shape)) {
       if (shape.code < 0) shape.code = column.texts.code_of(shape.text);
       column.add(shape.code);
       return true;

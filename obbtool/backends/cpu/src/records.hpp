@@ -34,7 +34,8 @@ class KeptTexts {
 
 // Row i has the text with the code `codes[i]`, which is empty if the row lacks this column. In a
 // column of numbers, a JSON value that has only numbers and lists leaves its shape as its text,
-// with 0 in place of each number: [4.5, 6] becomes [0,0].
+// with 0 in place of each number: [4.5, 6] becomes [0,0]. An object may leave its shape too, with
+// empty strings, and then its numbers are dropped.
 struct ScannedColumn {
   KeptTexts texts;
   std::vector<std::int64_t> codes;  // Empty for as long as every code is 0.
