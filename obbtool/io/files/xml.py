@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 from itertools import filterfalse
 from typing import Any, NamedTuple, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -46,15 +46,15 @@ class Node:
     def line(self) -> int:
         return self._lines[self._element]
 
-    def each(self, path: str) -> list["Node"]:
-        """Find all elements on a path. They no longer appear in this node's `unread`."""
-        self._read.update(elements := self._element.findall(path))
-        return [Node(element, self._lines, self._read) for element in elements]
-
     @property
     def key(self) -> object:
         """Equal for nodes of the same element."""
         return self._element
+
+    def each(self, path: str) -> list["Node"]:
+        """Find all elements on a path. They no longer appear in this node's `unread`."""
+        self._read.update(elements := self._element.findall(path))
+        return [Node(element, self._lines, self._read) for element in elements]
 
     def note_read(self, other: "Node") -> None:
         """Count what another node of the same element has read as read by this one."""
@@ -179,30 +179,35 @@ class Document(NamedTuple):
     repeats: list[tuple[Element, list[int], list[str]]] | None
 
     def expand(self, node: Node) -> Repeat:
-        """The objects that a node stands for. It must be at one of the document's paths."""
+        """The objects that a node stands for. It must be at one of the parser's paths."""
         if self.repeats is None:
             return Repeat(node, [node.line], [])
         layout, lines, values = self.repeats[int(node.attribute("repeat"))]
         return Repeat(Node(layout, {}, set()), lines, values)
 
 
-def document(file: InputFile, paths: Sequence[str], kept: Sequence[str] = ()) -> Document:
-    """Parse a file whose objects are at these paths, such as "object" or "image/*" from the root.
+class Parser:
+    """Parses files whose objects are at these paths from the root, such as "object" or "image/*".
 
-    The values of the tags and attributes in `kept` are part of a layout, so paths can test them.
+    It parses each layout once, so that equal layouts in all its files have the same `key`.
     """
-    text = file.data.removeprefix(BOM_UTF8)
-    is_plain = text.isascii() or (_is_utf8(text) and SLOT.encode() not in text)
-    if is_plain and (split := split_xml(with_unix_line_ends(text), paths, kept)):
-        with suppress(ObbError):  # Parsing the whole file gives the right place.
-            repeats = [(_parse_layout(layout), lines, values) for layout, lines, values in split[1]]
-            return Document(_parse(split[0], file.name), repeats)
-    return Document(root(file), None)
 
+    def __init__(self, *paths: str) -> None:
+        self._paths = paths
+        self._parse_layout = cache(lambda text: _parse(text, "")._element)
 
-@lru_cache(maxsize=1024)
-def _parse_layout(text: bytes) -> Element:
-    return _parse(text, "")._element
+    def parse(self, file: InputFile, kept: Sequence[str] = ()) -> Document:
+        """The values of the tags and attributes in `kept` stay in a layout, for paths to test."""
+        text = file.data.removeprefix(BOM_UTF8)
+        is_plain = text.isascii() or (_is_utf8(text) and SLOT.encode() not in text)
+        if is_plain and (split := split_xml(with_unix_line_ends(text), self._paths, kept)):
+            rest, found = split
+            with suppress(ObbError):  # Parsing the whole file gives the right place.
+                repeats = [
+                    (self._parse_layout(text), lines, values) for text, lines, values in found
+                ]
+                return Document(_parse(rest, file.name), repeats)
+        return Document(root(file), None)
 
 
 def _unread_fields(element: Element, read: set[object], depth: int) -> dict[str, Any]:

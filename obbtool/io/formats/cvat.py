@@ -12,7 +12,7 @@ from obbtool.core.detections import Detections, to_extra_key
 from obbtool.core.errors import ObbError
 from obbtool.core.names import Name
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.xml import Node, Repeat, document, root_tag
+from obbtool.io.files.xml import Node, Parser, Repeat, root_tag
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
@@ -36,7 +36,7 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(file: InputFile, options: ReadOptions) -> Iterator[Detections]:
-    xml = document(file, ["image/*", "track/*"], kept=["name", "outside"])
+    xml = Parser("image/*", "track/*").parse(file, kept=["name", "outside"])
     annotations, builder = xml.root, TableBuilder(file, "line", options)
     images: list[_Image] = []
     shapes: list[tuple[Repeat, list[_Image], list[Name]]] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from obbtool.core.boxes import RBOX
 from obbtool.core.detections import Detections
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.xml import document, root_tag
+from obbtool.io.files.xml import Parser, root_tag
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder
@@ -21,9 +21,9 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(files: Iterable[InputFile], options: ReadOptions) -> Detections:
-    objects = XmlObjects()
+    objects, parser = XmlObjects(), Parser(_OBJECT_PATH)
     for file in files:
-        xml, builder = document(file, [_OBJECT_PATH]), TableBuilder(file, "line", options)
+        xml, builder = parser.parse(file), TableBuilder(file, "line", options)
         image = builder.only_image(*map(xml.root.word, _IMAGE_TAGS))
         nodes = xml.root.each(_OBJECT_PATH)
         objects.start_file(builder, xml.root.unread())

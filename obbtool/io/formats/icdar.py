@@ -20,6 +20,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from msgspec import UNSET
+from numpy.lib.stride_tricks import sliding_window_view
 
 from obbtool.backends.scanners import scan_leading_numbers
 from obbtool.core.arrays import Floats, Indices
@@ -121,12 +122,17 @@ class _Lines:
 
     def first_numbers(self, rows: Indices, count: int) -> Floats:
         """The first numbers of lines that each have at least `count` of them."""
-        return np.asarray(self._numbers[self._starts[rows, None] + np.arange(count)])
+        if not len(rows):
+            return np.empty((0, count))
+        return sliding_window_view(self._numbers, count)[self._starts[rows]]
 
     def tails(self, counts: Indices) -> Coded:
         """What follows the first `counts` numbers of each line, with any white space at its end."""
         differs = counts < self.number_counts
         differs[list(self._parsed)] = True
+        uses = np.bincount(self._rests.codes, minlength=len(self._rests.values))
+        if uses.all() and not differs.any():
+            return self._rests
         tails, rows = self._rests.as_array(), np.flatnonzero(differs)
         details = np.column_stack([rows, self._spans[rows], counts[rows], self.ends_in_text[rows]])
         for row, begin, end, count, ends_in_text in details.tolist():

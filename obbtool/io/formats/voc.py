@@ -7,7 +7,7 @@ from obbtool.core.boxes import QUAD, RBOX
 from obbtool.core.detections import Detections
 from obbtool.core.errors import ObbError, quote_list
 from obbtool.io.files.source import InputFile
-from obbtool.io.files.xml import Node, document, root_tag
+from obbtool.io.files.xml import Node, Parser, root_tag
 from obbtool.io.formats.base import Format
 from obbtool.io.options import ReadOptions
 from obbtool.io.tables.builder import TableBuilder, as_points
@@ -32,9 +32,9 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(files: Iterable[InputFile], options: ReadOptions) -> Detections:
-    objects = XmlObjects()
+    objects, parser = XmlObjects(), Parser(*_OBJECT_PATHS)
     for file in files:
-        xml = document(file, _OBJECT_PATHS, kept=["name"] if b"<attributes" in file.data else [])
+        xml = parser.parse(file, kept=["name"] if b"<attributes" in file.data else [])
         annotation, builder = xml.root, TableBuilder(file, "line", options)
         name = annotation.word("filename") or annotation.word("source/filename")
         image = builder.only_image(name, *map(annotation.word, ("size/width", "size/height")))

@@ -258,9 +258,9 @@ def test_blocks_and_threads_keep_rare_keys_in_their_rows(block_bytes, threads, s
 
 XML_OBJECTS = {
     "voc": (
-        "<annotation>\n<!-- <object> -->\n{}</annotation>",
-        "<object><name>a</name><pose>b</pose>\n<robndbox><cx>{0}</cx><cy>9</cy><w>4</w><h>2</h>"
-        "<angle>0.5</angle></robndbox></object>\n",
+        "<!DOCTYPE annotation><annotation>\n<!-- <object> -->\n{}</annotation>",
+        "<object><name>a</name><pose>b<!-- c --><![CDATA[<d>]]></pose>\n"
+        "<robndbox><cx>{0}</cx><cy>9</cy><w>4</w><h>2</h><angle>\t0.5</angle></robndbox></object>\n",
         "<object id='{0}'><name>a&amp;b</name><difficult>1</difficult><bndbox><xmin>{0}</xmin>"
         "<ymin>0</ymin><xmax>40</xmax><ymax>40</ymax></bndbox><attributes><attribute><name>"
         "rotation</name><value>{0}</value></attribute></attributes></object>",

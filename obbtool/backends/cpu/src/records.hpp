@@ -1,6 +1,7 @@
 // Parses JSON objects or rows of CSV straight into columns. Anything unusual is left to Python.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <string>
@@ -21,12 +22,20 @@ class KeptTexts {
 
   std::int64_t code_of(std::string_view text) {
     const std::int64_t code = codes_.code_of(text);
-    if (code == count_) texts_.back() = copies_.emplace_back(text), ++count_;
+    if (code < count_) return code;
+    // A block never grows beyond its capacity, so its texts stay where they are.
+    if (blocks_.empty() || blocks_.back().capacity() - blocks_.back().size() < text.size())
+      blocks_.emplace_back().reserve(text.size() +
+                                     std::min<std::size_t>(64 * texts_.size(), 1 << 16));
+    std::string& block = blocks_.back();
+    block.append(text);
+    texts_.back() = std::string_view(block).substr(block.size() - text.size());
+    ++count_;
     return code;
   }
 
  private:
-  std::deque<std::string> copies_;
+  std::deque<std::string> blocks_;
   std::vector<std::string_view> texts_;
   TextCodes codes_{texts_};
   std::int64_t count_ = 0;

@@ -57,7 +57,9 @@ class Cursor {
     while (is_digit(*stop)) ++stop;
     if (*stop == '.' && is_digit(stop[1])) ++stop;
     while (is_digit(*stop)) ++stop;
-    if (stop - digits > 40 || !(stop == end_ || *stop == ',' || is_break(*stop))) return false;
+    const char* after = stop;
+    while (is_blank(*after)) ++after;
+    if (stop - digits > 40 || !(*stop == ',' || after == end_ || is_break(*after))) return false;
     read_decimal(begin, end_, value);
     at_ = stop + (*stop == ',');
     return true;
@@ -125,6 +127,27 @@ bool is_at(std::string_view path, std::string_view wanted) {
   return path.substr(0, path.rfind('/') + 1) == wanted.substr(0, wanted.size() - 1);
 }
 
+// The length of the comment, instruction or CDATA section that begins `text`, or else 0.
+std::size_t skip_markup(std::string_view text) {
+  using Ends = std::pair<std::string_view, std::string_view>;
+  if (text.size() < 2 || (text[1] != '!' && text[1] != '?')) return 0;
+  for (const auto& [open, close] : {Ends{"<!--", "-->"}, {"<?", "?>"}, {"<![CDATA[", "]]>"}}) {
+    if (text.substr(0, open.size()) != open) continue;
+    const std::size_t end = text.find(close, open.size());
+    return end == text.npos ? 0 : end + close.size();
+  }
+  return 0;
+}
+
+// Where the next tag begins, or the end of the text.
+std::size_t find_tag(std::string_view text, std::size_t at) {
+  for (std::size_t skipped = 1; skipped; at += skipped) {
+    if (text.substr(at, 1) != "<") at = std::min(text.find('<', at), text.size());
+    skipped = skip_markup(text.substr(at));
+  }
+  return at;
+}
+
 // An XML tag, from its < to its >.
 struct Tag {
   std::string_view text;
@@ -151,9 +174,10 @@ struct Tag {
 // Puts the element that begins `text` into `element`. Returns its length, or 0 if it is unusual.
 std::size_t take_values(std::string_view text, const std::vector<std::string>& kept,
                         Repeat& element) {
-  const auto add = [&](std::string_view value, bool is_kept) {
-    const auto is_special = [](unsigned char c) {
-      return c < ' ' || c == '&' || c == '<' || c == '>' || c == 0xef;
+  const auto add = [&](std::string_view value, bool is_attribute, bool is_kept) {
+    const auto is_special = [&](unsigned char c) {
+      return (c < ' ' && (is_attribute || (c != '\n' && c != '\t'))) || c == '&' || c == '<' ||
+             c == '>' || c == 0xef;
     };
     if (is_kept || is_all_space(value) || std::any_of(value.begin(), value.end(), is_special)) {
       element.layout += value;
@@ -163,9 +187,9 @@ std::size_t take_values(std::string_view text, const std::vector<std::string>& k
     }
   };
   std::ptrdiff_t depth = 0;
-  for (std::size_t at = 0, next = 0; next != text.npos; at = next) {
+  for (std::size_t at = 0, next = 0;; at = next) {
     const Tag tag = Tag::first_in(text.substr(at));
-    if (!tag.is_element()) break;
+    if (!tag.is_element()) return 0;
     std::size_t done = 0;
     for (std::size_t open = 0; tag.has_values && open < tag.text.size(); ++open) {
       if (tag.text[open] != '"' && tag.text[open] != '\'') continue;
@@ -173,18 +197,16 @@ std::size_t take_values(std::string_view text, const std::vector<std::string>& k
       const std::size_t name_end = tag.text.find_last_not_of("= \t\r\n", open - 1) + 1;
       const std::size_t name = tag.text.find_last_of(" \t\r\n", name_end - 1) + 1;
       element.layout += tag.text.substr(done, open + 1 - done);
-      add(tag.text.substr(open + 1, close - open - 1),
+      add(tag.text.substr(open + 1, close - open - 1), true,
           is_listed(tag.text.substr(name, name_end - name), kept));
       done = open = close;
     }
     element.layout += tag.text.substr(done);
     at += tag.text.size();
     if (!(depth += tag.depth_change())) return at;
-    if (text.substr(next = at, 1) == "<") continue;
-    next = text.find('<', at);
-    add(text.substr(at, next - at), !kept.empty() && is_listed(tag.name(), kept));
+    if ((next = find_tag(text, at)) == at) continue;
+    add(text.substr(at, next - at), false, !kept.empty() && is_listed(tag.name(), kept));
   }
-  return 0;
 }
 
 }  // namespace
@@ -206,16 +228,13 @@ std::optional<SplitXml> split_xml(std::string_view text, const std::vector<std::
     follows_repeat &= is_all_space(text.substr(0, size));
     split.rest += text.substr(0, size), skip(size);
   };
-  while (keep(std::min(text.find('<'), text.size())), !text.empty()) {
+  while (keep(find_tag(text, 0)), !text.empty()) {
     interrupt.check();
-    if (const bool is_comment = text.substr(0, 4) == "<!--";
-        is_comment || text.substr(0, 2) == "<?") {
-      const std::size_t end = is_comment ? text.find("-->", 4) : text.find("?>", 2);
-      if (end == text.npos) return std::nullopt;
-      keep(end);
+    const Tag tag = Tag::first_in(text);
+    if (tag.text.substr(0, 9) == "<!DOCTYPE" && tag.text.find('[') == text.npos) {
+      keep(tag.text.size());  // It declares no entities and no default attributes.
       continue;
     }
-    const Tag tag = Tag::first_in(text);
     if (!tag.is_element() || path.size() > 4096) return std::nullopt;
     const int change = tag.depth_change();
     if (change >= 0) path.append("/").append(tag.name());

@@ -35,7 +35,7 @@ struct LeadingNumbers {
 };
 
 // Parses as many numbers as each line begins with. Only plain ones count, such as -12.5 but not 012
-// or 1e3. Each may follow one space, and is followed by a comma or by the end of the line.
+// or 1e3. Each may follow one space, and is followed by a comma or ends the line's text.
 LeadingNumbers scan_leading_numbers(std::string_view text, const Interrupt& interrupt);
 
 // Neighbouring XML elements that differ only in their values.
