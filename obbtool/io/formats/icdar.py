@@ -124,7 +124,7 @@ class _Lines:
         """The first numbers of lines that each have at least `count` of them."""
         if not len(rows):
             return np.empty((0, count))
-        return sliding_window_view(self._numbers, count)[self._starts[rows]]
+        return np.asarray(sliding_window_view(self._numbers, count)[self._starts[rows]])
 
     def tails(self, counts: Indices) -> Coded:
         """What follows the first `counts` numbers of each line, with any white space at its end."""
