@@ -16,6 +16,8 @@ from obbtool.core.polygons import find_self_crossing, pad_corners, untangle_quad
 _MAX_PADDING_FACTOR = 2
 """Polygons are padded into one array only if that makes them at most this many times larger."""
 _MAX_CROSSING_FRACTION = 0.2
+_MANY_PARTS = 4
+"""A column with more parts holds outlines, whose bounds are small and slow to find, so are kept."""
 
 
 class BoxColumn:
@@ -25,10 +27,11 @@ class BoxColumn:
     arrays, and row i is `parts[codes[i]][positions[i]]`. A column with one part needs no index.
     """
 
-    __slots__ = ("_index", "parts")
+    __slots__ = ("_bounds", "_index", "parts")
 
     def __init__(self, *parts: Boxes, index: tuple[Indices, Indices] | None = None) -> None:
         self.parts, self._index = parts, index
+        self._bounds: Floats | None = None
 
     @classmethod
     def from_boxes(cls, boxes: Boxes) -> "BoxColumn":
@@ -119,7 +122,10 @@ class BoxColumn:
 
     def map(self, change: Callable[[Indices, Boxes], Boxes]) -> "BoxColumn":
         """Apply `change(rows, boxes)` to each part. It may return boxes of another kind."""
-        return self.from_parts([(rows, change(rows, boxes)) for rows, boxes in self.by_kind()])
+        parts = [(rows, change(rows, boxes)) for rows, boxes in self.by_kind()]
+        if [id(boxes) for _, boxes in parts] == list(map(id, self.parts)):
+            return self
+        return self.from_parts(parts)
 
     def compact(self) -> "BoxColumn":
         """Copy the rows, so that the larger column they were selected from can be freed."""
@@ -136,7 +142,12 @@ class BoxColumn:
 
     def bounds(self) -> Floats:
         """Return each box's axis-aligned bounding box, in float64."""
-        return np.asarray(self.measure(lambda boxes: boxes.astype(np.float64).bounding_boxes()))
+        if self._bounds is not None:
+            return self._bounds.copy()
+        bounds = np.asarray(self.measure(lambda boxes: boxes.astype(np.float64).bounding_boxes()))
+        if len(self.parts) > _MANY_PARTS:
+            self._bounds = bounds.copy()
+        return bounds
 
     def transform(self, affine: Affine) -> "BoxColumn":
         return self.map(lambda rows, boxes: boxes.transform(affine.take(rows)))

@@ -315,3 +315,13 @@ def test_plain_and_unusual_lines_of_icdar_may_be_mixed(save):
     assert table.extras["text"].tolist() == ["1,000", "2015", "b", "007"]
     assert table.images.table == ("a", "b", "c")
     assert table.origins.numbers.tolist() == [1, 3, 2, 3]
+
+
+def test_the_bounds_of_outlines_do_not_change_with_an_earlier_result(save):
+    outlines = [[0, 0, *[size, 0] * size, 0, 9] for size in range(3, 10)]
+    table = obbtool.read(save_items(save, [{"poly": outline} for outline in outlines]))
+    for _ in range(3):
+        bounds = table.geometry.bounds()
+        assert bounds.tolist() == [[0, 0, n, 9] for n in range(3, 10)]
+        bounds += 1
+    assert table[::-1].geometry.bounds()[0].tolist() == [0, 0, 9, 9]
