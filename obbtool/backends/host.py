@@ -1,13 +1,12 @@
 """Compiled sequential loops that run on the host, whichever backend is chosen."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from obbtool.backends import Pairs, default_threads
-from obbtool.backends.cpu import MAX_THREADS, _core, as_contiguous
+from obbtool.backends import Pairs
+from obbtool.backends.cpu import _core, as_contiguous
 from obbtool.core.arrays import Array, Floats, Indices, Mask, is_compiling, to_compute_type
 from obbtool.core.box_column import RaggedBoxes
 from obbtool.core.boxes import Boxes
@@ -15,9 +14,8 @@ from obbtool.core.polygons import untangle_quads
 from obbtool.core.validation import MAX_MAGNITUDE, argument_locator, check_boxes
 
 UNDECIDED, SUPPRESSED_LATE = -1, -2
-_FEW_VALUES, _SHORT_TEXT = 200, 1 << 18
+_FEW_VALUES = 200
 RESAMPLES_AT_ONCE = _core.RESAMPLES_AT_ONCE
-ValueType = _core.ValueType
 decay_factors = _core.decay_factors
 """Soft-NMS's factor for each overlap. NumPy's `exp` can differ from the core's in the last bit."""
 release_freed_memory = _core.release_freed_memory
@@ -187,49 +185,3 @@ def sum_resampled_precisions(
     out = np.zeros((len(weights) * RESAMPLES_AT_ONCE, width))
     _core.sum_resampled_precisions(images, verdicts, weights, interpolate, out)
     return out
-
-
-class Scan(NamedTuple):
-    """Line `lines[k]`, counted from 1, holds `numbers[k]` and `texts[codes[k]]`."""
-
-    numbers: Floats
-    lines: Indices
-    codes: Indices
-    texts: list[bytes]
-    unparsed: Indices
-    """For each other line that is not blank: its number, and where it begins and ends."""
-
-
-def scan_lines(text: bytes, count: int, word_first: bool) -> Scan:
-    """Parse lines of one word and `count` numbers, or of the numbers and then any text.
-
-    `numpy.loadtxt` can do this too, but it took half of the time of an evaluation.
-    """
-    numbers, lines, codes, texts, unparsed = _core.scan_lines(
-        text, count, word_first, _threads_for(text)
-    )
-    return Scan(numbers.reshape(-1, count), lines, codes, texts, unparsed.reshape(-1, 3))
-
-
-class Template(NamedTuple):
-    """The text of a record, with placeholders for its values."""
-
-    placeholders: list[tuple[bytes, ValueType, int]]
-    """For each placeholder: the text before it, the type of its value, and the column it fills."""
-    closing: bytes
-    separator: bytes
-    delimiter: str = ","
-
-
-def scan_records(
-    text: bytes, begin: int, end: int, template: Template
-) -> list[tuple[Floats, list[bytes], Indices]]:
-    """Parse a span of records that all follow the template. Returns [] if any differs.
-
-    Each column has either numbers, or its distinct texts (unchecked) and each record's index.
-    """
-    return _core.scan_records(text, begin, end, *template, _threads_for(text))
-
-
-def _threads_for(text: bytes) -> int:
-    return min(default_threads(), MAX_THREADS) if len(text) > _SHORT_TEXT else 1

@@ -69,6 +69,8 @@ class Arrays(FrozenStruct, frozen=True):
                 f"{self.place}: {name!r} has {plural(len(values), 'value')}, but needs one for "
                 f"each {each}, so {count:,} in total."
             )
+        if {int, str}.issuperset(map(type, values)):
+            return list(values)
         try:
             return [as_name(v.decode() if isinstance(v, bytes) else v) for v in values]
         except (TypeError, UnicodeDecodeError) as error:

@@ -1,3 +1,4 @@
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 import numpy as np
@@ -13,11 +14,6 @@ class Mode(Enum):
     iof = 1
     ios = 2
     probiou = 4
-
-class ValueType(Enum):
-    number = 0
-    json = 1
-    cell = 2
 
 class Engine:
     def __init__(self, instruction_set: str, threads: int) -> None: ...
@@ -137,16 +133,27 @@ def sum_resampled_precisions(
 def scan_lines(
     text: bytes, count: int, word_first: bool, threads: int
 ) -> tuple[Floats, Indices, Indices, list[bytes], Indices]: ...
-def scan_records(
-    text: bytes,
-    begin: int,
-    end: int,
-    placeholders: list[tuple[bytes, ValueType, int]],
-    closing: bytes,
-    separator: bytes,
-    delimiter: str,
+def scan_leading_numbers(text: bytes) -> tuple[Floats, Indices, list[bytes]]: ...
+def scan_objects(
+    blocks: Iterable[tuple[bytes, int]],
+    total_size: int,
+    numbers: Sequence[str],
+    flattened: Sequence[str],
+    separator: str,
+    boundary: bytes,
     threads: int,
-) -> list[tuple[Floats, list[bytes], Indices]]: ...
+) -> tuple[int, list[bytes], list[tuple[Floats, list[bytes], Indices]]] | None: ...
+def split_xml(
+    text: bytes, paths: Sequence[str], kept: Sequence[str]
+) -> tuple[bytes, list[tuple[bytes, list[int], list[str]]]] | None: ...
+def scan_cells(
+    text: bytes,
+    size: int,
+    are_numbers: Sequence[bool],
+    delimiter: str,
+    line_end: bytes,
+    threads: int,
+) -> tuple[int, list[bytes], list[tuple[Floats, list[bytes], Indices]]] | None: ...
 
 class Loss(Enum):
     iou = 1
