@@ -129,7 +129,7 @@ def match_image_names(
     if FILE_NAME_KEY in other.extra_columns:
         _check_file_names(lookup, other, targets)
     renames = {name: target for name, target in targets.items() if target not in (None, str(name))}
-    if renames:
+    if renames and len(set(targets.values())) < len(targets):
         exact = {
             name: target
             for name, target in targets.items()
@@ -198,8 +198,6 @@ def _names_by_number(names: Sequence[Name]) -> dict[str, Name]:
 
 def _refuse_merging_images(renames: Mapping[Name, str | None]) -> None:
     """Raise an error if names from different folders would be renamed to the same image."""
-    if len(set(renames.values())) == len(renames):
-        return
     first: dict[Name, str] = {}
     for name, target in renames.items():
         if folder_of(earlier := first.setdefault(target, str(name))) != folder_of(str(name)):

@@ -230,18 +230,13 @@ def _run_matcher(
 
     measure, objects = protocol.similarity.measure, ~candidates.removed_objects
     judges = [_ChunkJudge(view, protocol, matcher, cutoffs) for view in views]
-    rows = []
     # A chunk holds whole images and classes, so it can be matched separately.
     for pairs in candidates.pairs(objects, measure, float(cutoffs.min()), matcher.needs_only_best):
         starts = run_starts(pairs.a)
-        rows.append(pairs.a[starts[:-1]])
-        pairs = pairs._replace(a=np.repeat(np.arange(len(starts) - 1), np.diff(starts)))
+        rows, numbers = pairs.a[starts[:-1]], np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         for judge in judges:
-            judge.add(rows[-1], pairs)
-    # A detection in a region needs a column too, unless it has one already.
-    all_rows = np.concatenate([*rows, candidates.in_regions.a])
-    kept = first_k_by_code(np.arange(len(all_rows)), all_rows, 1)
-    return [judge.judgement(all_rows[kept], kept) for judge in judges]
+            judge.add(rows, pairs._replace(a=numbers))
+    return [judge.judgement() for judge in judges]
 
 
 class _ChunkJudge:
@@ -253,6 +248,7 @@ class _ChunkJudge:
         self._candidates, self._matcher, self._cutoffs = candidates, matcher, cutoffs
         self._pair_filter = protocol.pair_filter
         self._unmatched = Unmatched.of(candidates, cutoffs)
+        self._rows: list[Indices] = []
         self._columns: list[Verdicts] = []
         self._matches = [self._unmatched.matches]
 
@@ -274,22 +270,26 @@ class _ChunkJudge:
         columns = self._unmatched.columns(rows)
         write = partial(write_matches, pairs, verdicts, classes, is_shared, self._cutoffs, columns)
         first_thresholds = write()
-        if self._pair_filter and len(taken := np.flatnonzero(first_thresholds >= 0)):
-            detections = candidates.inputs.detections[candidates.ranking[rows[pairs.a[taken]]]]
-            is_right = self._pair_filter.accepts(
-                detections, candidates.inputs.truth[pairs.b[taken]]
-            )
-            verdicts[taken[~is_right & ~ignored[pairs.b[taken]]]] = Verdict.FALSE_POSITIVE
+        taken = np.flatnonzero(first_thresholds >= 0)
+        a, b = pairs.a[taken], pairs.b[taken]
+        if self._pair_filter and len(taken):
+            detections = candidates.inputs.detections[candidates.ranking[rows[a]]]
+            is_right = self._pair_filter.accepts(detections, candidates.inputs.truth[b])
+            verdicts[taken[~is_right & ~ignored[b]]] = Verdict.FALSE_POSITIVE
             write()
-        first = np.flatnonzero(first_thresholds == 0)
-        self._columns.append(columns)
-        self._matches.append((rows[pairs.a[first]], pairs.b[first]))
+        first = np.flatnonzero(first_thresholds[taken] == 0)
+        self._matches.append((rows[a[first]], b[first]))
+        self._rows.append(rows[a])
+        self._columns.append(columns.take(a, axis=1))
 
-    def judgement(self, rows: Indices, kept: Indices) -> Judgement:
-        """`kept` picks the columns of `rows`, among those of the chunks and then of the regions."""
-        in_regions = self._unmatched.columns(self._candidates.in_regions.a)
-        columns = np.hstack([*self._columns, in_regions]).take(kept, axis=1)
-        verdicts = VerdictTable.with_columns(self._unmatched.verdicts, rows, columns)
+    def judgement(self) -> Judgement:
+        """The verdicts of all chunks. Only a detection with a match or a region gets a column."""
+        in_regions = self._candidates.in_regions.a
+        rows = np.concatenate([*self._rows, in_regions])
+        columns = np.hstack([*self._columns, self._unmatched.columns(in_regions)])
+        kept = first_k_by_code(np.arange(len(rows)), rows, 1)
+        common = self._unmatched.verdicts
+        verdicts = VerdictTable.with_columns(common, rows[kept], columns.take(kept, axis=1))
         return Judgement(verdicts, self._matches)
 
 

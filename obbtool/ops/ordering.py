@@ -13,7 +13,8 @@ from obbtool.backends.host import count_earlier, counting_argsort
 from obbtool.core import progress
 from obbtool.core.arrays import Indices
 
-_CHUNK_ROWS = 1 << 19
+_CHUNK_ROWS, _SMALL_CHUNK_ROWS = 1 << 19, 1 << 16
+"""A chunk has an eighth of the rows, but no more than the first and no fewer than the second."""
 _COUNTERS_IN_CACHE = 1 << 19
 """A counting sort is fastest while its counters, one for each code, fit in the CPU's cache."""
 
@@ -100,10 +101,11 @@ def chunks_of_runs(starts: Indices) -> Iterator[slice]:
 
     Working on one chunk at a time needs little extra memory, and allows progress reports.
     """
-    if starts[-1] <= _CHUNK_ROWS:
+    step = min(_CHUNK_ROWS, max(_SMALL_CHUNK_ROWS, int(starts[-1]) // 8))
+    if starts[-1] <= step:
         yield slice(None)
         return
-    boundaries = np.searchsorted(starts, np.arange(0, starts[-1], _CHUNK_ROWS))
+    boundaries = np.searchsorted(starts, np.arange(0, starts[-1], step))
     for first, last in pairwise(sorted({*boundaries.tolist(), len(starts) - 1})):
         yield slice(first, last + 1)
         progress.report_done(int(starts[last]), int(starts[-1]))

@@ -64,10 +64,10 @@ def stated_areas_and_bboxes(table: Detections) -> AreasAndBboxes:
     """
     areas, bboxes = np.full(len(table), np.nan), np.full((len(table), 4), np.nan)
     if _BOUNDS in table.format_columns:
+        before, now = table.format_columns[_BOUNDS], table.geometry.bounds()
         # Rounding to float32, or converting to an hbox, does not count as moving.
-        unmoved = np.isclose(table.format_columns[_BOUNDS], table.geometry.bounds(), 1e-6, 0).all(
-            axis=1
-        )
+        is_same = np.array_equal(before, now)
+        unmoved = slice(None) if is_same else np.isclose(before, now, 1e-6, 0).all(axis=1)
         areas[unmoved] = table.format_columns[_AREA][unmoved]
         bboxes[unmoved] = table.format_columns[_BBOX][unmoved]
     if "area" in table.extra_columns:

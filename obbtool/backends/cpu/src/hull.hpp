@@ -33,6 +33,7 @@ class ConvexHull {
   template <bool keep_collinear>
   void find(const double* points) {
     const int count = int(sorted_.size());
+    if (count == 4 && take_convex_quad(points)) return;
     Corner *const begin = sorted_.data(), *const hull = corners_.data();
     sort(points, count);
     Corner* const end = std::unique(begin, begin + count,
@@ -81,6 +82,23 @@ class ConvexHull {
   }
 
  private:
+  static bool precedes(Vector p, Vector q) { return (p.x < q.x) | ((p.x == q.x) & (p.y < q.y)); }
+
+  // Most quads are their own hull, and need no sorting. Returns whether this one is.
+  bool take_convex_quad(const double* points) {
+    const auto point = [&](int i) { return Vector{points[2 * (i & 3)], points[2 * (i & 3) + 1]}; };
+    int turns = 0, first = 0;
+    for (int i = 0; i < 4; ++i) {
+      const double turn = cross(point(i + 1) - point(i), point(i + 2) - point(i + 1));
+      turns += (turn > 0) - (turn < 0);
+      first = precedes(point(i), point(first)) ? i : first;
+    }
+    if (turns != 4 && turns != -4) return false;
+    for (int i = 0, k = first; i <= 4; ++i, k = (k + turns / 4) & 3) corners_[i] = {point(k), k};
+    size_ = 4;
+    return true;
+  }
+
   // Sorts by x and then y. Dealing the points into strips first avoids most mispredicted branches.
   void sort(const double* points, int count) {
     double left = points[0], right = left;
@@ -94,7 +112,6 @@ class ConvexHull {
     for (int i = 0; i < count; ++i)
       sorted_[starts_[strip(i)]++] = {{points[2 * i], points[2 * i + 1]}, i};
 
-    const auto precedes = [](Vector p, Vector q) { return p.x < q.x || (p.x == q.x && p.y < q.y); };
     for (int i = 1, k; i < count; ++i) {
       const Corner point = sorted_[i];
       for (k = i; k && precedes(point, sorted_[k - 1]); --k) sorted_[k] = sorted_[k - 1];

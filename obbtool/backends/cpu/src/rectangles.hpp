@@ -68,11 +68,20 @@ class RectangleFitter {
     double limit = kInfinity;
     for (int i = 0, front = 0, far = 0, back = 0; i < hull_.size(); ++i) {
       const Vector edge = hull_.edge(i), inward{-edge.y, edge.x};
-      front = farthest(front, edge);
-      far = farthest(i ? far : front, inward);
-      back = farthest(i ? back : far, edge * -1);
-      const double width = dot(hull_[front] - hull_[back], edge);
-      const double height = dot(hull_[far] - hull_[i], inward), ratio = width / dot(edge, edge);
+      double width, height;
+      if (hull_.size() == 4) {  // Trying both other corners is faster than searching.
+        const Vector p = hull_[(i + 2) % 4] - hull_[i], q = hull_[(i + 3) % 4] - hull_[i];
+        width = std::max(dot(edge, edge), std::max(dot(p, edge), dot(q, edge))) -
+                std::min(0.0, std::min(dot(p, edge), dot(q, edge)));
+        height = std::max(dot(p, inward), dot(q, inward));
+      } else {
+        front = farthest(front, edge);
+        far = farthest(i ? far : front, inward);
+        back = farthest(i ? back : far, edge * -1);
+        width = dot(hull_[front] - hull_[back], edge);
+        height = dot(hull_[far] - hull_[i], inward);
+      }
+      const double ratio = width / dot(edge, edge);
       areas_[i] = ratio * height;
       limit =
           std::min(limit, std::abs(areas_[i]) * (1 + 2 * kAreaTolerance) + 1e-14 * ratio * width);
