@@ -174,7 +174,7 @@ class MeanAveragePrecision(Metric):
         images = [
             self._copy_image(n, *pair) for n, pair in enumerate(zip(preds, target, strict=True))
         ]
-        state = bytearray(pickle.dumps(images))
+        state = bytearray(pickle.dumps(images, pickle.HIGHEST_PROTOCOL))
         self.batches.append(torch.frombuffer(state, dtype=self.dtype).to(self.device))
 
     def compute(self) -> dict[str, Any]:

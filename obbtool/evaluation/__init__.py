@@ -7,6 +7,7 @@ The steps, in order:
 3. `state` keeps those verdicts without the boxes. `curves` and `metrics` compute AP from it.
 4. `result` is what the user gets, and `tables` is how it is printed.
 
-`diagnosis` looks for a convention error behind a low score. The modules for details, slices, plots
-and the HTML report (`explorer`) are imported only when they are asked for.
+`evaluator` runs the same steps on the `batches` of a training loop. `diagnosis` looks for a
+convention error behind a low score. The modules for details, slices, plots and the HTML report
+(`explorer`) are imported only when they are asked for.
 """
