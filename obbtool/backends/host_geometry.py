@@ -22,6 +22,9 @@ def flag_points_in_boxes(points: Floats, batch: Batch) -> Mask:
         boxes = np.hstack([boxes, batch.boxes.numbers[:, [2, 5]]])
     boxes = boxes.reshape(*batch.leading, boxes.shape[1])
     leading = np.broadcast_shapes(points.shape[:-2], boxes.shape[:-2])
+    shape = (*leading, points.shape[-2], boxes.shape[-2])
+    if math.prod(boxes.shape[:-2]) == 1:  # Boxes that all the images share are indexed only once.
+        points, leading = points.reshape(-1, points.shape[-1]), ()
 
     def by_image(side: Floats) -> Floats:
         repeated = np.empty((*leading, *side.shape[-2:]))
@@ -30,7 +33,7 @@ def flag_points_in_boxes(points: Floats, batch: Batch) -> Mask:
 
     flags = np.zeros((math.prod(leading), points.shape[-2], boxes.shape[-2]), bool)
     _core.flag_points_in_boxes(by_image(points), by_image(boxes), _threads(), flags)
-    return flags.reshape(*leading, *flags.shape[1:])
+    return flags.reshape(shape)
 
 
 def rectangle_losses(

@@ -1,5 +1,7 @@
 """`assign` and `points_in_boxes`."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import shapely
@@ -126,6 +128,20 @@ def test_points_are_found_in_boxes_of_any_size_and_at_any_distance(rng):
     for kind in "hbox", "rbox", "quad":
         found = obbtool.points_in_boxes(points[:, :, 0], obbtool.convert(hboxes, kind))
         assert np.array_equal(found, right)
+
+
+@pytest.mark.parametrize("leading", [(), (1, 1, 1)])
+def test_boxes_that_a_batch_shares_are_not_copied_for_each_image(leading, rng):
+    points, low = rng.uniform(0, 20, (30, 10, 2, 2)), rng.uniform(0, 20, (1000, 2))
+    boxes = np.hstack([low, low + 5]).reshape(*leading, 1000, 4)
+    expected = ((low < points[..., None, :]) & (points[..., None, :] < low + 5)).all(-1)
+    tracemalloc.start()
+    try:
+        found = obbtool.points_in_boxes(points, boxes)
+        assert tracemalloc.get_traced_memory()[1] < 2 * expected.nbytes
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(found, expected[None] if leading else expected)
 
 
 def test_the_same_boxes_serve_mapped_points(rng):
