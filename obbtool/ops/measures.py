@@ -186,7 +186,7 @@ class _ProbIoU:
         return None
 
     def for_native(self, boxes: Boxes, cutoff: float = 0) -> NativeInput:
-        if boxes.dtype == np.float32:
+        if boxes.dtype == np.float32 and cutoff > 0:
             # Values are computed in float64. Those above this midpoint round to above the cutoff.
             low = np.float32(cutoff)
             cutoff = (float(low) + float(np.nextafter(low, np.float32(np.inf)))) / 2

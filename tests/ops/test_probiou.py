@@ -99,6 +99,12 @@ def test_a_batch_of_float32_matrices_is_the_float64_one_rounded(rng):
     assert np.array_equal(found, np.float32(obbtool.iou(np.float64(a), b, mode="probiou")))
 
 
+def test_a_float32_matrix_raises_no_floating_point_error():
+    boxes = np.float32([[10, 10, 8, 4, 0.5]])
+    with np.errstate(all="raise"):
+        assert obbtool.iou(boxes, boxes, mode="probiou") > 0.999
+
+
 @pytest.mark.parametrize("method", ["hard", "fast"])
 def test_float32_nms_compares_the_rounded_value_with_the_threshold(method, rng):
     for boxes in np.float32(scenes.rboxes(rng, 40, field=5)).reshape(20, 2, 5):
