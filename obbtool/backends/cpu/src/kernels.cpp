@@ -57,7 +57,7 @@ void prepare_rboxes(const RboxBlock& input, Form form, double max_distance, T* b
     // Padded bounding boxes can intersect across a gap, which then counts in the pair's size.
     const V slack = 2.0 * ((pad_x - extent_x) + (pad_y - extent_y)), area = width * height;
     const V span = (form != Form::polygon ? width + height : 2.0 * (extent_x + extent_y)) + slack;
-    set(kArea, area, (span < largest) & (area > 1 / (largest * largest)) ? span : infinity);
+    set(kArea, area, ((span < largest) & (area > 1 / (largest * largest))) ? span : infinity);
     if (form != Form::polygon) {
       set(kHalfWidth, width * 0.5, height * 0.5);
       continue;

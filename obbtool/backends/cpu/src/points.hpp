@@ -26,7 +26,7 @@ class PointTester {
     for (std::size_t k = 0; k < boxes.count; ++k) {
       const Box<double> box = boxes[k];
       Vector min{box[0], box[1]}, max = min;
-      if (is_rotated()) {
+      if (box.is_rbox()) {
         axes_[k] = {std::cos(box[4]), std::sin(box[4])};
         // The margin covers the rounding errors of the exact test.
         const double cos = std::abs(axes_[k].x) + 1e-9, sin = std::abs(axes_[k].y) + 1e-9;
@@ -47,7 +47,7 @@ class PointTester {
   // Sets out[k] if box k holds the point, and leaves the other flags unchanged.
   void test(const double* point, bool* out) const {
     all_lanes(strips_[0].boxes_at(point[0]) & strips_[1].boxes_at(point[1]), [&](int k) {
-      out[k] = is_rotated()          ? is_in_rbox(point, k)
+      out[k] = boxes_[k].is_rbox()   ? is_in_rbox(point, k)
                : boxes_[k].is_hbox() ? is_in_hbox(point, boxes_[k])
                                      : is_in_polygon(point, boxes_[k]);
       return true;
@@ -74,18 +74,18 @@ class PointTester {
     }
   };
 
-  bool is_rotated() const { return boxes_.width % 2; }
-
   bool is_in_rbox(const double* point, int k) const {
     const Box<double> box = boxes_[k];
     const Vector offset{point[0] - box[0], point[1] - box[1]};
-    return (std::abs(dot(axes_[k], offset)) < box[2] / 2) &
-           (std::abs(cross(axes_[k], offset)) < box[3] / 2) &
-           (box.width == 5 || std::abs(point[2] - box[5]) < box[6] / 2);
+    const bool is_along = std::abs(dot(axes_[k], offset)) < box[2] / 2;
+    const bool is_across = std::abs(cross(axes_[k], offset)) < box[3] / 2;
+    const bool is_at_height = !box.is_3d() || std::abs(point[2] - box[5]) < box[6] / 2;
+    return is_along & is_across & is_at_height;
   }
 
   static bool is_in_hbox(const double* point, Box<double> box) {
-    return (box[0] < point[0]) & (point[0] < box[2]) & (box[1] < point[1]) & (point[1] < box[3]);
+    const double left = box[0], top = box[1], right = box[2], bottom = box[3];
+    return (left < point[0]) & (point[0] < right) & (top < point[1]) & (point[1] < bottom);
   }
 
   // A point is inside if a ray from it to the right crosses an odd number of edges.
