@@ -92,9 +92,8 @@ OBB_INLINE Doubles in_each_lane(double (*function)(double), Doubles a) {
   return load(lanes);
 }
 
-template <class Number>
-OBB_INLINE Number square_root(const Number& a) {
-  const Doubles root = in_each_lane(sqrt, value_of(a));
+OBB_INLINE Dual square_root(const Dual& a) {
+  const Doubles root = square_root(a.value);
   return chain(root, a, 0.5 / root);
 }
 

@@ -128,8 +128,8 @@ class Measure : public Layout<T> {
       const T low = at(kLeft + axis), high = at(kRight + axis);
       const T rounding = (std::abs(low) + std::abs(high)) * (4 * Precision<T>::roundoff);
       const T depth = std::max(T{0}, min_area / (at(kBottom - axis) - at(kTop - axis)) - rounding);
-      bounds[(kLeft + axis) * kBlock] = low + depth,
-                              bounds[(kRight + axis) * kBlock] = high - depth;
+      bounds[(kLeft + axis) * kBlock] = low + depth;
+      bounds[(kRight + axis) * kBlock] = high - depth;
     }
   }
 
