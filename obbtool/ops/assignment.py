@@ -181,7 +181,7 @@ def _assign_by_pairs(
         block = _slice_boxes(anchors, start, start + step) if columns > step else anchors
         overlaps = batch_overlaps(
             truths, block, measure, backend, aligned=False, are_checked=are_checked
-        ).reshape(images * rows, -1)
+        ).reshape(images, rows, -1)
         objects, in_block, values = assigner.select_pairs(overlaps)
         parts.append((objects // rows * columns + start + in_block, objects, values))
     pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
@@ -233,19 +233,25 @@ class Assigner:
         )
 
     def select_pairs(self, overlaps: Floats) -> tuple[Indices, Indices, Floats]:
-        """The rows, columns and values of the overlaps [objects, anchors] that can decide a label.
+        """The overlaps [images, objects, anchors] that can decide a label. NaN is never selected.
 
-        Each is near or above a threshold, or ties for its object's best. NaN is never selected.
+        Each is near or above a threshold, or ties for its object's best. Returns their objects,
+        numbered through all the images, their anchors and their values.
         """
-        tolerance = _tie_tolerance(overlaps)
+        tolerance, tiny = _tie_tolerance(overlaps), np.finfo(overlaps.dtype).tiny
         lowest = min(threshold for threshold in (self.pos_iou, *self.neg_iou) if threshold > 0)
-        floors = np.full(len(overlaps), lowest - 3 * tolerance, overlaps.dtype)
+        floor = np.maximum(np.array([lowest - 3 * tolerance], overlaps.dtype), tiny)
+        ties = np.full((*overlaps.shape[:2], 1), np.inf, overlaps.dtype)
         if self.match_low_quality:
-            floors = np.fmin(floors, np.fmax.reduce(overlaps, axis=1) - tolerance)
-        floors = np.maximum(floors, np.finfo(overlaps.dtype).tiny)
-        selected = np.flatnonzero(overlaps >= floors[:, None])
-        rows, columns = np.divmod(selected, overlaps.shape[1])
-        return rows, columns, overlaps.take(selected)
+            ties = np.maximum(np.fmax.reduce(overlaps, 2, keepdims=True) - tolerance, tiny)
+        is_selected = overlaps >= np.fmin(floor, ties)
+        if 32 * np.count_nonzero(is_selected) > overlaps.size:
+            # In a crowd, it pays to leave out the overlaps that are far from their anchor's best.
+            anchor_ties = np.fmax.reduce(overlaps, 1, keepdims=True) - tolerance
+            is_selected &= (overlaps >= anchor_ties) | (overlaps >= ties)
+        selected = np.flatnonzero(is_selected)
+        objects, anchors = np.divmod(selected, overlaps.shape[2])
+        return objects, anchors, overlaps.take(selected)
 
     def assign(self, pairs: Pairs, anchor_count: int, object_count: int) -> Indices:
         """Label each anchor IGNORED, BACKGROUND, or 1 + its object's index.
