@@ -122,19 +122,22 @@ class Repeat:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def fill(self, part: Any) -> list[Any]:
-        """What a text of the layout, or a dict or a list of such texts, is in each element."""
-        if isinstance(part, dict):
-            return [dict(zip(part, row, strict=True)) for row in self.fill(list(part.values()))]
-        if isinstance(part, list):
-            return list(map(list, zip(*map(self._fill_stripped, part), strict=True)))
-        if not (part and self.values and part[0] == SLOT):
-            return [part] * len(self)
-        return self.values[int(part[1:]) :: len(self.values) // len(self)]
+    def fill(self, text: str) -> list[str]:
+        """What a text of the layout is in each element."""
+        if not (self.values and text.startswith(SLOT)):
+            return [text] * len(self)
+        return self.values[int(text[1:]) :: len(self.values) // len(self)]
 
     def _fill_stripped(self, part: Any) -> list[Any]:
-        values = self.fill(part)
-        return list(map(str.strip, values)) if isinstance(part, str) else values
+        """Fill in a text, or nested dicts and lists of texts, without white space around them."""
+        if part is None:
+            return [None] * len(self)
+        if isinstance(part, str):
+            return list(map(str.strip, self.fill(part)))
+        if isinstance(part, list):
+            return list(map(list, zip(*map(self._fill_stripped, part), strict=True)))
+        rows = zip(*map(self._fill_stripped, part.values()), strict=True)
+        return [dict(zip(part, row, strict=True)) for row in rows]
 
     def words(self, *paths: str) -> list[Any]:
         """Each element's `word` at the first of the paths that has one."""
@@ -156,7 +159,7 @@ class Repeat:
         columns = []
         for point in self.layout.each(path):
             if any(named := [point.word(axis) or point.word(f"@{axis}") or "" for axis in "xy"]):
-                columns.append(self.fill(named))
+                columns.append(self._fill_stripped(named))
             else:
                 columns.append([text.replace(",", " ").split() for text in self.fill(point.text)])
         return list(zip(*columns, strict=True))

@@ -296,6 +296,21 @@ def test_xml_in_columns_gives_the_same_table_or_error(format, rng, save, monkeyp
     assert str in map(type, outcomes)
 
 
+def voc(*names, more=""):
+    """A VOC document with a box for each name, whose xmin is its position."""
+    objects = [
+        f"<object><name>{name}</name>{more}<bndbox><xmin>{x}</xmin><ymin>0</ymin><xmax>40</xmax>"
+        "<ymax>40</ymax></bndbox></object>\r\n"
+        for x, name in enumerate(names)
+    ]
+    return f"<annotation>\r\n{''.join(objects)}</annotation>"
+
+
+def test_an_object_may_have_deeply_nested_elements(save):
+    table = obbtool.read(save("a.xml", voc("ship", more="<a><a/>" * 199 + "x" + "</a>" * 199)))
+    assert table.labels.tolist() == ["ship"]
+
+
 def test_a_stale_name_in_several_files_names_none_of_their_images(save, monkeypatch):
     monkeypatch.setattr("obbtool.io.selections._BATCH_FILES", 2)
     frame, layout, *_ = XML_OBJECTS["voc"]
