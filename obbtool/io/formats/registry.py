@@ -140,7 +140,12 @@ def detect_by_content(file: InputFile) -> str | None:
         return "csv" if has_a_header(file) else None
     names = (name for name, entry in FORMATS.items() if entry.suffix == file.suffix != ".txt")
     with suppress(ObbError):
-        return next((name for name in names if load_format(name).recognises(file)), None)
+        found = next((name for name in names if load_format(name).recognises(file)), None)
+        if found and file.suffix == ".xml":
+            from obbtool.io.files.xml import root
+
+            root(file)  # XML is recognised by its first tag, but a broken file is in no format.
+        return found
     return None
 
 

@@ -311,6 +311,13 @@ def test_an_object_may_have_deeply_nested_elements(save):
     assert table.labels.tolist() == ["ship"]
 
 
+def test_broken_xml_beside_another_format_is_left_out_with_a_warning(save):
+    save("set/a.txt", "0 0 4 0 4 4 0 4 ship 0\n")
+    save("set/b.xml", voc("car")[:-20])
+    with pytest.warns(UserWarning, match=r"left out 'b\.xml'"):
+        assert obbtool.read("set").labels.tolist() == ["ship"]
+
+
 def test_a_stale_name_in_several_files_names_none_of_their_images(save, monkeypatch):
     monkeypatch.setattr("obbtool.io.selections._BATCH_FILES", 2)
     frame, layout, *_ = XML_OBJECTS["voc"]
