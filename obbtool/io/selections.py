@@ -77,10 +77,10 @@ def _read_parts(
 
     subfolder_of_image: dict[Name, str] = {}
     for batch in batches:
-        are_apart = _may_share_an_image(batch, selection)
+        read_each_alone = _need_separate_tables(batch, selection)
         for file_format, group in groupby(batch, recognise):
             neighbours = _release_each(group, file_format, options)
-            if file_format.read_several and not are_apart:
+            if file_format.read_several and not read_each_alone:
                 yield file_format.read_several(neighbours, options)
                 continue
             for file in neighbours:
@@ -98,8 +98,8 @@ def _read_file(file: InputFile, format: Format, options: ReadOptions) -> Iterato
     return _name_images_after_file(file, parts) if options.files_are_images else parts
 
 
-def _may_share_an_image(files: Sequence[InputFile], selection: Selection) -> bool:
-    """Whether the files need tables of their own, so that their images can be compared."""
+def _need_separate_tables(files: Sequence[InputFile], selection: Selection) -> bool:
+    """Whether each file must be read alone, as when two of them may describe the same image."""
     if selection.subfolders or len(files) == 1:
         return True
     return len({image_stem(file.stem or "") for file in files}) < len(files)
