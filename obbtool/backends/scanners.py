@@ -101,10 +101,10 @@ def split_xml(
     Neighbours that differ only in their values are a repeat. Returns the rest of the text, with
     `<b repeat="index"/>` in place of each repeat, and each repeat's layout, lines and values. A
     layout is the element with `SLOT` and an index in place of each value. A value stays there if
-    it is blank, needs decoding, or belongs to a tag or an attribute in `kept`.
+    it is blank, has markup, or belongs to a tag or an attribute in `kept`.
 
-    The text must have no `SLOT`. Nothing is checked, so the rest and the layouts must be parsed.
-    Returns None if the XML is unusual.
+    The text must have no `SLOT`. Nothing is checked, so the rest and the layouts must be parsed,
+    and so must references such as &amp; in the values. Returns None if the XML is unusual.
     """
     return _core.split_xml(text, paths, kept)
 

@@ -1,5 +1,6 @@
 """Parse XML into elements that know their line numbers. Entities are never expanded or fetched."""
 
+import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from obbtool.io.files.source import InputFile, with_unix_line_ends
 
 _MAX_DEPTH = 200
 _FIRST_TAG = re.compile(rb"(?:<\?xml [^<>]*>\s*)?<([\w.-]+)[\s>]")
+_SLOT_REFERENCE = re.compile(rb"&#(x0*%x|0*%d);" % (ord(SLOT), ord(SLOT)), re.IGNORECASE)
 _FLAGS = {"0": UNSET, "false": UNSET, "1": True, "true": True}
 
 
@@ -197,20 +199,64 @@ class Parser:
 
     def __init__(self, *paths: str) -> None:
         self._paths = paths
-        self._parse_layout = cache(lambda text: _parse(text, "")._element)
+        self._parse_layout = cache(_parse_layout)
 
     def parse(self, file: InputFile, kept: Sequence[str] = ()) -> Document:
         """The values of the tags and attributes in `kept` stay in a layout, for paths to test."""
-        text = file.data.removeprefix(BOM_UTF8)
-        is_plain = text.isascii() or (_is_utf8(text) and SLOT.encode() not in text)
-        if is_plain and (split := split_xml(with_unix_line_ends(text), self._paths, kept)):
-            rest, found = split
-            with suppress(ObbError):  # Parsing the whole file gives the right place.
-                repeats = [
-                    (self._parse_layout(text), lines, values) for text, lines, values in found
-                ]
-                return Document(_parse(rest, file.name), repeats)
-        return Document(root(file), None)
+        try:
+            return self._split(file.data.removeprefix(BOM_UTF8), kept)
+        except (ObbError, _UnusualXmlError):  # Parsing the whole file gives an error its place.
+            return Document(root(file), None)
+
+    def _split(self, text: bytes, kept: Sequence[str]) -> Document:
+        if not (is_ascii := text.isascii()):
+            text = text if _is_utf8(text) else _to_utf8(text)
+            if SLOT.encode() in text:
+                raise _UnusualXmlError
+        if not (split := split_xml(with_unix_line_ends(text), self._paths, kept)):
+            raise _UnusualXmlError
+        rest, found = split
+        if b"&" in text or not is_ascii:
+            for _, _, values in found:
+                _decode_references(values)
+                # A blank value counts as missing, and the scanner knows only ASCII's white space.
+                if any(map(str.isspace, values)):
+                    raise _UnusualXmlError
+        repeats = [(self._parse_layout(layout), lines, values) for layout, lines, values in found]
+        return Document(_parse(rest, ""), repeats)
+
+
+class _UnusualXmlError(Exception):
+    """The document cannot be read as repeats."""
+
+
+def _parse_layout(text: bytes) -> Element:
+    if _SLOT_REFERENCE.search(text):
+        raise _UnusualXmlError
+    return _parse(text, "")._element
+
+
+def _decode_references(values: list[str]) -> None:
+    """Replace references such as &amp; and &#233; in these values, which have no markup."""
+    if rows := [row for row, value in enumerate(values) if "&" in value]:
+        text = "".join(f"<v>{values[row]}</v>" for row in rows)
+        for row, node in zip(rows, _parse(f"<a>{text}</a>".encode(), "").each("v"), strict=True):
+            values[row] = node.text
+
+
+def _to_utf8(text: bytes) -> bytes:
+    """Convert XML from the encoding that it declares."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise _UnusualXmlError
+
+    parser, converted = expat.ParserCreate(), io.StringIO(newline="")
+    parser.DefaultHandler, parser.EntityDeclHandler = converted.write, refuse
+    try:
+        parser.Parse(text, True)
+    except (expat.ExpatError, LookupError, ValueError):
+        refuse()
+    return converted.getvalue().encode()
 
 
 def _unread_fields(element: Element, read: set[object], depth: int) -> dict[str, Any]:

@@ -34,7 +34,9 @@ def _recognises(file: InputFile) -> bool:
 def _read(files: Iterable[InputFile], options: ReadOptions) -> Detections:
     objects, parser = XmlObjects(), Parser(*_OBJECT_PATHS)
     for file in files:
-        xml = parser.parse(file, kept=["name"] if b"<attributes" in file.data else [])
+        # CVAT's rotation is found by its name. UTF-16 has a zero byte beside each letter.
+        has_attributes = b"<attributes" in file.data.replace(b"\0", b"")
+        xml = parser.parse(file, kept=["name"] if has_attributes else [])
         annotation, builder = xml.root, TableBuilder(file, "line", options)
         name = annotation.word("filename") or annotation.word("source/filename")
         image = builder.only_image(name, *map(annotation.word, ("size/width", "size/height")))

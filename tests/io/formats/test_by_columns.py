@@ -10,6 +10,8 @@ import pytest
 
 import obbtool
 from obbtool.io.files import scanning
+from obbtool.io.files.source import InputFile
+from obbtool.io.files.xml import Parser
 from obbtool.io.tables import export
 
 import scenes
@@ -304,6 +306,42 @@ def voc(*names, more=""):
         for x, name in enumerate(names)
     ]
     return f"<annotation>\r\n{''.join(objects)}</annotation>"
+
+
+@pytest.mark.parametrize(
+    ("written", "label"),
+    [
+        ("\u3000", None),
+        ("&#32;", None),
+        ("&#xFDD0;1", "\ufdd01"),
+        ("&#64976;<!-- -->x", "\ufdd0x"),
+    ],
+)
+def test_blank_and_reserved_characters_in_an_xml_value(written, label, save):
+    assert obbtool.read(save("a.xml", voc(written, "b"))).labels.tolist() == [label, "b"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "windows-1251"])
+def test_references_and_encodings_do_not_give_each_object_its_own_layout(encoding, tmp_path):
+    text = voc("\u0436", "a&amp;b", "&#233;&lt;", "\uff08c\uff09")
+    text = f'<?xml version="1.0" encoding="{encoding}"?>\n{text}'
+    (path := tmp_path / "a.xml").write_bytes(text.encode(encoding, "xmlcharrefreplace"))
+    assert len(Parser("object").parse(InputFile(path)).repeats) == 1
+    table = obbtool.read(path)
+    assert table.labels.tolist() == ["\u0436", "a&b", "\xe9<", "\uff08c\uff09"]
+    assert table.origins.locate(3) == f"{path}, line 6"
+
+
+def test_cvats_rotation_is_found_in_utf_16(tmp_path):
+    more = "<attributes><attribute><name>rotation</name><value>30</value></attribute></attributes>"
+    (path := tmp_path / "a.xml").write_bytes(voc("ship", more=more).encode("utf-16"))
+    assert obbtool.read(path).boxes[0] == pytest.approx([20, 20, 40, 40, np.pi / 6])
+
+
+@pytest.mark.parametrize("written", ["a&b", "&ship;", "&#0;", "\uffff"])
+def test_an_invalid_xml_value_is_refused_with_its_line(written, save):
+    with pytest.raises(obbtool.ObbError, match="line 3: this is not valid XML"):
+        obbtool.read(save("a.xml", voc("a", written)))
 
 
 def test_an_object_may_have_deeply_nested_elements(save):

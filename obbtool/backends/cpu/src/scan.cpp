@@ -171,15 +171,22 @@ struct Tag {
   std::string_view name() const { return text.substr(1, text.find_first_of(" \t\r\n/>") - 1); }
 };
 
+// Whether a value has markup, or a character that a parser would change or refuse.
+bool needs_parser(std::string_view value, bool is_attribute) {
+  for (std::size_t at = 0; at < value.size(); ++at) {
+    const unsigned char c = value[at];
+    if (c == '<' || c == '>' || (c < ' ' && (is_attribute || (c != '\n' && c != '\t'))))
+      return true;
+    if (c == 0xef && value.substr(at + 1, 1) == "\xbf") return true;  // Such as U+FFFF.
+  }
+  return false;
+}
+
 // Puts the element that begins `text` into `element`. Returns its length, or 0 if it is unusual.
 std::size_t take_values(std::string_view text, const std::vector<std::string>& kept,
                         Repeat& element) {
   const auto add = [&](std::string_view value, bool is_attribute, bool is_kept) {
-    const auto is_special = [&](unsigned char c) {
-      return (c < ' ' && (is_attribute || (c != '\n' && c != '\t'))) || c == '&' || c == '<' ||
-             c == '>' || c == 0xef;
-    };
-    if (is_kept || is_all_space(value) || std::any_of(value.begin(), value.end(), is_special)) {
+    if (is_kept || is_all_space(value) || needs_parser(value, is_attribute)) {
       element.layout += value;
     } else {
       element.layout.append("\xef\xb7\x90").append(std::to_string(element.values.size()));

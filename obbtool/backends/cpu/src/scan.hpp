@@ -51,9 +51,10 @@ struct SplitXml {
 };
 
 // Takes the elements at paths from the root, such as "a/b" or "a/*", out of a document. A value is
-// an attribute's or a text. It stays in the layout if it is blank, needs decoding, or belongs to a
-// tag or an attribute in `kept`. This does not check the XML: the caller parses the rest and each
-// layout. Returns nothing if the document has markup that only a parser can follow.
+// an attribute's or a text. It stays in the layout if it is blank, has markup, or belongs to a
+// tag or an attribute in `kept`. This does not check the XML: the caller parses the rest, each
+// layout, and references such as &amp; in the values. Returns nothing if the document has markup
+// that only a parser can follow.
 std::optional<SplitXml> split_xml(std::string_view text, const std::vector<std::string>& paths,
                                   const std::vector<std::string>& kept, const Interrupt& interrupt);
 
