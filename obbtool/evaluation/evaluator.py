@@ -208,6 +208,8 @@ class Evaluator:
         """Whether scoring this batch can raise no error, because one like it has been scored."""
         if not (self._last_scored and arrays.fits(self._last_scored)):
             return False
+        if self._protocol.pair_filter:  # It reads fields, such as text, that some boxes may lack.
+            return False
         labels = arrays.truth.columns.get("labels") if self._names else None
         return labels is None or all(n in self._names or type(n) is str for n in labels.tolist())
 

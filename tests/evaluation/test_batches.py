@@ -132,6 +132,12 @@ def test_a_bad_batch_is_refused_at_once_and_loses_no_other(truth, found, message
     assert (evaluator.compute().images, evaluator.compute().tp) == (4, 4)
 
 
+def test_missing_text_is_refused_at_once():
+    evaluator = fed([(SHIP | {"difficult": [1]}, {"boxes": []})], "icdar15-e2e")
+    with pytest.raises(obbtool.ObbError, match="no transcriptions"):
+        evaluator.update(SHIP | {"difficult": [0]}, {"boxes": []})
+
+
 def test_an_invalid_detection_among_waiting_ones_is_a_false_positive():
     bad = FOUND | {"boxes": np.array([[250.0, 50, np.nan, 20, 0]])}
     evaluator = fed([(SHIP, FOUND), (SHIP, bad), (SHIP, FOUND | {"scores": np.array([np.nan])})])
