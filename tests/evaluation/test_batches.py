@@ -180,3 +180,18 @@ def test_only_the_latest_boxes_are_kept(rng, monkeypatch):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 25 * evaluator.compute().detections
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"boxes": [[[200, 0], [260, 0], [200, 40]]]},
+        {"boxes": [[200, 0, 260, 0, 270, 20, 260, 40, 200, 40]]},
+        {"boxes": [[5, 5, 0, 4, 2, 1.5, 0.3]], "box": "box3d"},
+        {"boxes": [[0.5, 0.5, 0.2, 0.1, 0]], "unit": "normalised"},
+    ],
+    ids=["triangle", "polygon", "3d", "normalised"],
+)
+def test_any_kind_of_box_can_wait(shapes):
+    result = fed([(shapes, shapes | {"scores": [0.9]})] * 4).compute()
+    assert (result.images, result.tp, result.fp) == (4, 4, 0)
