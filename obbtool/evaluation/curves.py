@@ -67,7 +67,7 @@ class Curves(NamedTuple):
         count, width = self.precision.shape
         positions = (tp.clip(1, width) - 1).take(codes, axis=0)
         positions += np.arange(0, count * width, width)[:, None]
-        return self.envelope.take(positions)
+        return np.asarray(self.envelope.take(positions))
 
 
 def _eleven_point_ap(curves: Curves) -> Floats:
