@@ -11,7 +11,7 @@ import numpy as np
 
 Call = Callable[[], Any]
 
-_MIN_ROUNDS, _MAX_OVERTIME = 5, 6
+_MIN_ROUNDS, _MAX_OVERTIME = 10, 15
 """A slow row may take this many times its seconds to reach the minimum number of rounds."""
 _MEMORY_LAUNCHER = """
 import resource, subprocess, sys

@@ -220,6 +220,8 @@ class _HBox(BoxKind):
                     for axis in (xs, ys)
                 ]
             )
+        if xp is np:
+            xs, ys = np.asfortranarray(xs), np.asfortranarray(ys)
         return xp.column_stack([xp.amin(xs, 1), xp.amin(ys, 1), xp.amax(xs, 1), xp.amax(ys, 1)])
 
     def transform(self, numbers: Array, affine: Affine) -> "Boxes":

@@ -406,8 +406,8 @@ def _warn_about_batches(batches: Sequence[_ScoredBatch]) -> None:
 def warn_of_invalid_boxes(count: int) -> None:
     if count:
         warn(
-            f"{plural(count, 'detection')} had NaN, infinity or a negative side, and counted "
-            "as false positives."
+            f"{plural(count, 'detection')} had NaN, infinity or a negative side. Each one "
+            "counts as a false positive."
         )
 
 

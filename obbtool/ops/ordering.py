@@ -45,7 +45,8 @@ def find_in_sorted(ascending: Indices, values: Indices) -> tuple[Indices, Indice
     (array([1]), array([1]))
     """
     positions = ascending.searchsorted(values)
-    found = np.flatnonzero(ascending.searchsorted(values, "right") > positions)
+    is_found = ascending.take(positions, mode="clip") == values if len(ascending) else []
+    found = np.flatnonzero(is_found)
     return found, positions[found]
 
 
