@@ -6,11 +6,11 @@ BUILD_INPUTS := pyproject.toml $(CORE)/CMakeLists.txt $(CPP)
 EMULATOR := tests/emulator/libcuda.cpp tests/emulator/thread.h
 # The tests that `make sanitize` runs.
 PROPERTY_TESTS := tests/backends/test_cpu.py tests/cli/test_pieces.py tests/ops/nms \
-	tests/core/test_coordinates.py tests/io/test_undo.py \
+	tests/core/test_coordinates.py tests/core/test_polygons.py tests/io/test_undo.py \
 	$(patsubst %,tests/ops/test_%.py,awkward_scenes iou ordering pairs probiou fast_path) \
 	$(patsubst %,tests/io/formats/test_%.py,by_columns dota geojson json meaning round_trips) \
 	$(patsubst %,tests/evaluation/test_%.py,coco curves details diagnosis evaluate joining kitti) \
-	$(patsubst %,tests/evaluation/test_%.py,protocols slices text) \
+	$(patsubst %,tests/evaluation/test_%.py,protocols slices text batches) \
 	$(patsubst %,tests/workflows/test_%.py,anchors compare_and_tune diff label_errors)
 export DENO_NO_UPDATE_CHECK := 1
 INSTALL := $(BIN)/python -m pip install --quiet

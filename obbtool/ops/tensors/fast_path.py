@@ -61,6 +61,8 @@ def try_aligned_iou(a: Any, b: Any, mode: str, check: bool, choice: Choice) -> T
         return None
     if a.dtype is not b.dtype or a.ndim != 2 or a.shape[:-1] != b.shape[:-1]:
         return None
+    if cpu_backend(choice, is_small=True) is None:
+        return None
     # A bad box gives NaN. The general path then names it.
     values: Tensor = differentiable_area_ratios(a, b, mode, ALIGNED, choice)
     return None if check and np.isnan(values.detach().numpy()).any() else values
