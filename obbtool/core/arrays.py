@@ -133,7 +133,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
             "outside the traced function."
         )
     tensor = array.float() if array.dtype == torch.bfloat16 else array
-    values: NDArray[Any] = tensor.numpy(force=True)
+    values: NDArray[Any] = detach(tensor).cpu().numpy()
     return values
 
 
