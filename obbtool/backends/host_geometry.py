@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from obbtool.backends import Gradients, default_threads
-from obbtool.backends.cpu import MAX_THREADS, CpuBackend, _core, as_contiguous
+from obbtool.backends import Gradients
+from obbtool.backends.cpu import CpuBackend, _core, as_contiguous, usable_threads
 from obbtool.backends.host import untangle_boxes
 from obbtool.core.arrays import Floats, Mask
 from obbtool.core.validation import Batch
@@ -32,7 +32,7 @@ def flag_points_in_boxes(points: Floats, batch: Batch) -> Mask:
         return repeated.reshape(math.prod(leading), *side.shape[-2:])
 
     flags = np.zeros((math.prod(leading), points.shape[-2], boxes.shape[-2]), bool)
-    _core.flag_points_in_boxes(by_image(points), by_image(boxes), _threads(), flags)
+    _core.flag_points_in_boxes(by_image(points), by_image(boxes), usable_threads(), flags)
     return flags.reshape(shape)
 
 
@@ -47,7 +47,7 @@ def rectangle_losses(
     values = backend.overlaps(a, b, "iou", True) if backend else np.zeros(len(a), a.dtype)
     grad_a = np.empty((len(a), a.shape[1] if needed[0] else 0), a.dtype)
     grad_b = np.empty((len(b), b.shape[1] if needed[1] else 0), b.dtype)
-    threads = backend.threads if backend else _threads()
+    threads = backend.threads if backend else usable_threads()
     _core.write_losses(
         a, b, COMPILED_LOSSES[kind], _INSTRUCTION_SET, threads, values, grad_a, grad_b
     )
@@ -59,7 +59,3 @@ def hull_areas(xs: Floats, ys: Floats, needed: tuple[bool, bool]) -> Gradients:
     points = np.stack([xs, ys], -1).reshape(len(xs), 2 * xs.shape[1])
     _core.write_hull_areas(points, areas := np.empty(len(xs)), gradients := np.empty(points.shape))
     return Gradients(areas, gradients[:, 0::2], gradients[:, 1::2])
-
-
-def _threads() -> int:
-    return min(default_threads(), MAX_THREADS)

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from obbtool.backends import default_threads
-from obbtool.backends.cpu import MAX_THREADS, _core
+from obbtool.backends.cpu import _core, usable_threads
 from obbtool.core.arrays import Floats, Indices
 
 _SHORT_TEXT = 1 << 18
@@ -110,4 +109,4 @@ def split_xml(
 
 
 def _threads_for(size: int) -> int:
-    return min(default_threads(), MAX_THREADS) if size > _SHORT_TEXT else 1
+    return usable_threads() if size > _SHORT_TEXT else 1

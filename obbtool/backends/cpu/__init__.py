@@ -4,7 +4,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from obbtool.backends import NO_LIMIT, Backend, Decay, Gradients, Groups, NativeBackend, Pairs
+from obbtool.backends import (
+    NO_LIMIT,
+    Backend,
+    Decay,
+    Gradients,
+    Groups,
+    NativeBackend,
+    Pairs,
+    default_threads,
+)
 from obbtool.core.arrays import Array, Floats, Indices, to_numpy
 from obbtool.core.errors import ObbError, plural
 
@@ -24,6 +33,7 @@ __all__ = [
     "as_contiguous",
     "create",
     "instruction_sets",
+    "usable_threads",
 ]
 
 instruction_sets = _core.instruction_sets
@@ -37,6 +47,11 @@ _REUSED_BYTES = 32 << 20
 def create(threads: int, instruction_set: str | None = None) -> Backend:
     """A backend on the best instruction set that this processor has, unless one is named."""
     return CpuBackend(instruction_set or instruction_sets()[-1], min(threads, MAX_THREADS))
+
+
+def usable_threads() -> int:
+    """The number of threads for compiled loops that run without a backend."""
+    return min(default_threads(), MAX_THREADS)
 
 
 class CpuBackend(NativeBackend):
